@@ -1,0 +1,1 @@
+"""Camera motion: pairwise measurements, pose graphs, SE-Sync and joint alignment."""

@@ -1,0 +1,1 @@
+"""Lie groups, warping and homographies."""

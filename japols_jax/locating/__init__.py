@@ -1,0 +1,1 @@
+"""Placing an unseen frame in a learnt scene."""

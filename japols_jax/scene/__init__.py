@@ -1,0 +1,1 @@
+"""The learnt scene: an atlas of charts, and the pictures composed from it."""

@@ -1,0 +1,1 @@
+"""Learnt homographies for aerial video: the CNN, the LSTM and their training."""

@@ -1,0 +1,1 @@
+"""Partially overlapping local subspaces, and the robust learners behind them."""

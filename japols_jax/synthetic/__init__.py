@@ -1,0 +1,1 @@
+"""Clips with known truth, for the demo, tests, training and experiments."""
