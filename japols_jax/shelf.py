@@ -1,0 +1,43 @@
+"""Arrays kept on disk until they are needed, so that memory does not grow with a clip's length."""
+
+import tempfile
+import threading
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+
+
+class Shelf:
+    """An unnamed temporary file, which disappears with the last array stored in it or with the process."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def put(self, array: np.ndarray) -> "Stored":
+        with self._lock:
+            offset = self._file.seek(0, 2)
+            self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return Stored(self, offset, array.shape, array.dtype)
+
+    def get(self, stored: "Stored") -> np.ndarray:
+        array = np.empty(stored.shape, stored.dtype)
+        with self._lock:
+            self._file.seek(stored.offset)
+            self._file.readinto(array.reshape(-1).view(np.uint8).data)
+        return array
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """An array on a shelf."""
+
+    shelf: Shelf
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def get(self) -> np.ndarray:
+        return self.shelf.get(self)
