@@ -1,0 +1,74 @@
+"""What a video and a folder of images have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from japols_jax.errors import InputError
+
+MAX_PIXELS = 40_000_000
+MAX_SIDE = 16_384
+SIZE_LIMIT = f"the limit of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side"
+ASSUMED_RATE = 25.0
+"""Frames a second, where the input does not say."""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """Where a frame comes from."""
+
+    name: str
+    """The image's stem, or the five-digit index for a video."""
+    index: int
+    """The frame's place in the whole input, from 0."""
+    time: float
+    """Seconds since the first frame of the whole input; always increasing."""
+
+
+class Clip(ABC):
+    """Upright (H, W, 3) uint8 RGB frames, decoded as they are asked for, and the same on every pass."""
+
+    is_video: bool
+    shape: tuple[int, int]
+    """(H, W) of every frame."""
+    expected: int | None
+    """How many frames a pass should yield. For progress only: a video's header can be wrong or silent."""
+    rate: float
+    """Picked frames a second, on average."""
+
+    def __init__(self, path: Path, picked: range) -> None:
+        self.path = path
+        self.picked = picked
+        """The input's indices that were asked for; they may run past its end."""
+        self.records: list[Record] = []
+        """One for each frame yielded so far; complete after one pass."""
+        self.damage: str | None = None
+        """One line that says where the input broke; final after one pass."""
+
+    @abstractmethod
+    def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
+        """The picked frames that can be read. Sets `damage` where one cannot."""
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        for position, (record, frame) in enumerate(self._frames()):
+            self.records[position : position + 1] = [record]
+            yield frame
+        if not self.records:
+            raise self._nothing_to_read()
+
+    def __length_hint__(self) -> int:
+        return self.expected or 0
+
+    def _nothing_to_read(self) -> InputError:
+        if self.damage:
+            return InputError(f"{self.damage}, which leaves no frame to read; copy or export the footage again")
+        return InputError(f"{self.path} ends before frame {self.picked.start}; choose an earlier start")
+
+
+def check_size(path: Path, height: int, width: int) -> None:
+    """Refuse a frame past the size limit."""
+    if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise InputError(f"{path} is {width}x{height}, past {SIZE_LIMIT}; scale it down")
