@@ -1,0 +1,234 @@
+"""Partially overlapping local subspaces: learn one in each domain of a canvas, and project frames on them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import cv2
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from japols_jax.subspaces.domains import domain_corners, domain_shape, fades, sample_pixels
+from japols_jax.subspaces.fitting import least_squares, robust_fit, spread_and_noise
+from japols_jax.subspaces.pcp import pcp
+from japols_jax.subspaces.rpca import denoising_rpca
+from japols_jax.subspaces.settings import PolsConfig
+from japols_jax.subspaces.subspace import divide
+from japols_jax.subspaces.tga import tga
+
+_LEAST_FRAMES_FOR_TGA = 80
+_FRAME_BUCKETS = (24, 48, 80, 128, 200, 320, 500)
+_VALUES_IN_BATCH = 1 << 23
+_LEARNING_PIXELS = 1024
+_FITTING_PIXELS = 512
+_CHANNELS = np.arange(3, dtype=np.int32)[:, None]
+
+
+class LocalSubspaces(NamedTuple):
+    """The background of one canvas. A domain of (h, w) pixels is stored as h rows of 3w interleaved values."""
+
+    mean_image: Array
+    """(H, W, 3) uint8, the domains' means blended; black where nothing was seen."""
+    known: Array
+    """(H, W) bool, true where some frame saw the canvas."""
+    corners: Array
+    """(domains, 2) int32, each domain's top left (x, y)."""
+    means: Array
+    """(domains, h, 3w) uint8; `mean_image` where the domain's own frames saw nothing."""
+    bases: Array
+    """(domains, k, h, 3w) int8; zero where the domain's frames saw nothing."""
+    scales: Array
+    """(domains, k), the factors that bring `bases` to a root mean square of 1."""
+    spreads: Array
+    """(domains, k), the root mean square of the training frames' coefficients, in grey levels."""
+    noise: Array
+    """(domains,), the deviation of what the subspace leaves of its training frames, in grey levels; at least 1."""
+
+
+def learn(canvases: np.ndarray, seen: np.ndarray, config: PolsConfig) -> LocalSubspaces:
+    """Learn a subspace in each domain from aligned (n, H, W, 3) uint8 frames, where (n, H, W) `seen` is true.
+
+    Wholly unseen frames are padding. With no `training_coverage`, all shapes follow from those of the input; with
+    one, domains that lack frames are left out. Runs on the host, so not under `jit`.
+    """
+    canvases, seen = np.asarray(canvases), np.asarray(seen)
+    _check(canvases, seen, "(n, H, W, 3)", 4)
+    shape, corners = domain_shape(seen.shape[1:], config), domain_corners(seen.shape[1:], config)
+    if config.learner == "auto":
+        config = replace(config, learner="rpca" if seen.any((1, 2)).sum() < _LEAST_FRAMES_FOR_TGA else "tga")
+    if config.learner == "rpca":
+        config = replace(config, k=min(config.k, config.rpca_rank))
+    frames = _training_frames(seen, corners, shape, config)
+    if config.training_coverage:
+        kept = [index for index, chosen in enumerate(frames) if len(chosen)] or [0]
+        corners, frames = corners[kept], [frames[index] for index in kept]
+    windows = [np.s_[top : top + shape[0], left : left + shape[1]] for left, top in corners]
+
+    count, rows = len(corners), (shape[0], 3 * shape[1])
+    parts = [np.zeros((count, *rows), np.uint8), np.zeros((count, config.k, *rows), np.int8)]
+    parts += [np.zeros((count, config.k), np.float32), np.zeros((count, config.k), np.float32)]
+    parts += [np.ones(count, np.float32)]
+    learnt = np.zeros((count, *shape), bool)
+    for indices, pixels, mask in _batches(canvases, seen, windows, frames, shape):
+        results = _learn_domains(pixels, mask, config)
+        learnt[indices] = mask[: len(indices)].any(1)
+        for part, result in zip(parts, results, strict=True):
+            part[indices] = np.asarray(result)[: len(indices)]
+
+    means, known = parts[0].reshape(count, *shape, 3), seen.any(0)
+    mean_image, blended = _blend_means(means, learnt, windows, known.shape, config)
+    _fill_with_average(mean_image, known & ~blended, canvases, seen)
+    for mean, mask, window in zip(means, learnt, windows, strict=True):
+        cv2.copyTo(mean_image[window], (~mask).view(np.uint8), mean)
+    return jax.device_put(LocalSubspaces(mean_image, known, corners, *parts))
+
+
+@partial(jax.jit, static_argnames="config")
+def project(subspaces: LocalSubspaces, canvas: Array, seen: Array, config: PolsConfig) -> Array:
+    """The (H, W, 3) uint8 background of an aligned (H, W, 3) uint8 frame, fitted where (H, W) `seen` is true.
+
+    Each domain that the frame covers is fitted alone and the fits are blended. Elsewhere the result is the mean image.
+    """
+    _check(canvas, seen, "(H, W, 3)", 3)
+    if canvas.shape != subspaces.mean_image.shape:
+        raise ValueError(f"expected a canvas of shape {subspaces.mean_image.shape}, as learnt, got {canvas.shape}")
+    (height, width), (_, k, h, w3) = seen.shape, subspaces.bases.shape
+    ys, xs = sample_pixels((h, w3 // 3), _FITTING_PIXELS)
+    in_domain = ys * w3 + 3 * xs + _CHANNELS
+    in_canvas = (subspaces.corners[:, 1] * width + subspaces.corners[:, 0])[:, None] + (ys * width + xs)
+    covered = _take(seen.ravel(), in_canvas)
+    weights = (covered & _take(subspaces.known.ravel(), in_canvas)).astype(jnp.float32)
+    down, across = fades((h, w3 // 3), config)
+    fade = jnp.outer(down, across.repeat(3))
+
+    def fit(index: Array) -> Array:
+        frame = _take(canvas.ravel(), 3 * in_canvas[index] + _CHANNELS).astype(jnp.float32)
+        difference = frame - _take(subspaces.means[index].ravel(), in_domain).astype(jnp.float32)
+        basis = _take(subspaces.bases[index].reshape(k, -1), in_domain).astype(jnp.float32)
+        basis *= subspaces.scales[index][:, None, None]
+        if config.robust:
+            return robust_fit(difference, basis, weights[index], subspaces.spreads[index], subspaces.noise[index])
+        return least_squares(difference, basis, weights[index])
+
+    def add_domain(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        waiting, total, weight = state
+        index = jnp.argmax(waiting)
+        background = subspaces.means[index].astype(jnp.float32)
+        if k:
+            for component, amount in enumerate(fit(index) * subspaces.scales[index]):
+                background += amount * subspaces.bases[index, component].astype(jnp.float32)
+        corner = subspaces.corners[index, 1], 3 * subspaces.corners[index, 0]
+        return waiting.at[index].set(False), _add_at(total, fade * background, corner), _add_at(weight, fade, corner)
+
+    # Without a threshold even a wholly hidden domain takes part, with its mean, so that it leaves no seam.
+    qualifies = (covered.mean(1, dtype=jnp.float32) > config.projection_coverage) | (config.projection_coverage == 0)
+    empty = jnp.zeros((height, 3 * width), jnp.float32)
+    _, total, weight = lax.while_loop(lambda state: state[0].any(), add_domain, (qualifies, empty, empty))
+    return jnp.where(
+        weight.reshape(canvas.shape) > 0, _bytes(total / weight).reshape(canvas.shape), subspaces.mean_image
+    )
+
+
+@partial(jax.jit, static_argnames="config")
+def _learn_domains(pixels: Array, seen: Array, config: PolsConfig) -> tuple[Array, ...]:
+    """The last five fields of `LocalSubspaces` for (domains, n, h, w, 3) `pixels`."""
+    _, n, h, w, _ = pixels.shape
+    ys, xs = sample_pixels((h, w), _LEARNING_PIXELS)
+    sample = 3 * (ys * w + xs) + _CHANNELS
+    learner = {"tga": partial(tga, trim=config.trim), "rpca": partial(denoising_rpca, white=255.0), "pcp": pcp}
+
+    def learn_domain(domain: tuple[Array, Array]) -> tuple[Array, ...]:
+        data, mask = domain[0].reshape(n, -1), domain[1].reshape(n, -1)
+        mean, basis = learner[config.learner](data, config.k, seen=jnp.repeat(mask, 3, 1), sample=sample.ravel())
+        step = jnp.abs(basis).max(1) / 127
+        packed = jnp.round(divide(basis, step[:, None])).astype(jnp.int8).reshape(-1, h, 3 * w)
+        gain = mean.size**0.5
+        spread, noise = step, jnp.ones((), jnp.float32)
+        if config.k:
+            differences = _take(data, sample).astype(jnp.float32) - _take(mean, sample)
+            weights = _take(mask, ys * w + xs).astype(jnp.float32)
+            spread, noise = spread_and_noise(differences, _take(basis, sample) * gain, weights)
+        return _bytes(mean).reshape(h, 3 * w), packed, step * gain, spread, noise
+
+    return lax.map(learn_domain, (pixels, seen))
+
+
+def _training_frames(seen: np.ndarray, corners: np.ndarray, shape: tuple[int, int], config: PolsConfig) -> list:
+    """For each domain, the indices of the frames that train it; none if they are too few."""
+    (left, top), (right, bottom) = corners.T, (corners + shape[::-1]).T
+    sums = (cv2.integral(np.ascontiguousarray(mask).view(np.uint8)) for mask in seen)
+    areas = np.array(
+        [table[bottom, right] - table[top, right] - table[bottom, left] + table[top, left] for table in sums]
+    )
+    frames = []
+    for area in areas.T:
+        chosen = np.flatnonzero(area > config.training_coverage * shape[0] * shape[1])
+        count = min(len(chosen), config.max_frames) if len(chosen) >= config.min_frames else 0
+        frames.append(chosen[np.linspace(0, len(chosen) - 1, count).round().astype(int)])
+    return frames
+
+
+def _batches(
+    canvases: np.ndarray, seen: np.ndarray, windows: list, frames: list, shape: tuple[int, int]
+) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
+    """Indices of domains with their frames' pixels and masks, padded to a few shapes of bounded size."""
+    groups: dict[int, list[int]] = {}
+    for index, chosen in enumerate(frames):
+        if len(chosen):
+            bucket = next((size for size in _FRAME_BUCKETS if size >= len(chosen)), len(seen))
+            groups.setdefault(len(seen) if len(seen) <= _FRAME_BUCKETS[0] else bucket, []).append(index)
+    for length, group in groups.items():
+        size = int(np.clip(_VALUES_IN_BATCH // (length * shape[0] * shape[1] * 3), 1, len(windows)))
+        for start in range(0, len(group), size):
+            indices = group[start : start + size]
+            pixels, mask = np.zeros((size, length, *shape, 3), np.uint8), np.zeros((size, length, *shape), bool)
+            for slot, index in enumerate(indices):
+                for row, frame in enumerate(frames[index]):
+                    pixels[slot, row], mask[slot, row] = canvases[frame][windows[index]], seen[frame][windows[index]]
+            yield indices, pixels, mask
+
+
+def _blend_means(
+    means: np.ndarray, learnt: np.ndarray, windows: list, canvas: tuple[int, ...], config: PolsConfig
+) -> tuple[np.ndarray, np.ndarray]:
+    """The blend of the (domains, h, w, 3) means where they were `learnt`, and the pixels that it reaches."""
+    fade = np.outer(*fades(learnt.shape[1:], config))
+    total, weight = np.zeros((*canvas, 3), np.float32), np.zeros(canvas, np.float32)
+    for mean, mask, window in zip(means, learnt, windows, strict=True):
+        share = fade * mask
+        total[window] += mean * cv2.merge([share] * 3)
+        weight[window] += share
+    return np.rint(total / cv2.merge([np.maximum(weight, 1e-12)] * 3)).astype(np.uint8), weight > 0
+
+
+def _fill_with_average(image: np.ndarray, missing: np.ndarray, canvases: np.ndarray, seen: np.ndarray) -> None:
+    """Give the `missing` pixels, which were seen but trained no domain, the plain mean of their frames."""
+    at = np.unravel_index(np.flatnonzero(missing), missing.shape)
+    total, count = np.zeros((len(at[0]), 3)), np.zeros((len(at[0]), 1))
+    for canvas, mask in zip(canvases, seen, strict=True):
+        visible = mask[at][:, None]
+        total += canvas[at] * visible
+        count += visible
+    image[at] = np.rint(total / count)
+
+
+def _check(pixels: Array | np.ndarray, seen: Array | np.ndarray, shape: str, rank: int) -> None:
+    if pixels.dtype != np.uint8 or seen.dtype != bool:
+        raise TypeError(f"expected uint8 pixels and a bool mask, got {pixels.dtype} and {seen.dtype}")
+    if pixels.ndim != rank or pixels.shape != (*seen.shape, 3) or not pixels.size:
+        raise ValueError(f"expected pixels {shape} and a mask without the 3, got {pixels.shape} and {seen.shape}")
+
+
+def _take(values: Array, indices: Array | np.ndarray) -> Array:
+    return values.at[..., indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _add_at(image: Array, patch: Array, corner: tuple[Array, Array]) -> Array:
+    return lax.dynamic_update_slice(image, lax.dynamic_slice(image, corner, patch.shape) + patch, corner)
+
+
+def _bytes(values: Array) -> Array:
+    return jnp.clip(values + 0.5, 0, 255).astype(jnp.uint8)
