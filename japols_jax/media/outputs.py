@@ -1,0 +1,155 @@
+"""The `--save` words: turns one clip's results into files as they stream past."""
+
+import shutil
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from japols_jax.media import pictures
+from japols_jax.media.boxes import BoxTracker
+from japols_jax.media.reading import Clip, Record
+from japols_jax.media.report import About, Report
+from japols_jax.media.stabilising import steadied, steady_views
+from japols_jax.media.summary import troubles
+from japols_jax.media.transforms import write_transforms
+from japols_jax.media.words import FILES
+from japols_jax.progress import Progress, silent
+from japols_jax.results import Panorama, Pose, Separation
+from japols_jax.streams import ahead
+
+BACKLOG = 4
+"""How many frames may wait to be encoded."""
+
+_PICTURES: dict[str, Callable[[Separation], np.ndarray]] = {
+    "masks": lambda result: result.mask,
+    "background": lambda result: np.asarray(result.background),
+    "overlay": lambda result: pictures.overlay(result.frame, result.mask),
+    "clean": lambda result: pictures.clean(result.frame, result.mask, np.asarray(result.background)),
+    "cutout": lambda result: pictures.cutout(result.frame, result.mask),
+}
+
+
+class Outputs:
+    """Writes into an existing `folder`: call `add_separations` or `add_poses` once, then `finish`."""
+
+    def __init__(self, folder: Path, words: Collection[str], clip: Clip, about: About, progress: Progress = silent):
+        self._folder, self._words, self._clip, self._progress = folder, set(words), clip, progress
+        self._report = Report(about, clip.expected) if "report" in words else None
+        self._tracker = BoxTracker()
+        self.records: list[Record] = []
+        self.poses: list[Pose] = []
+        self.shares: list[float] = []
+        """Each frame's share of foreground; empty if the clip was only aligned."""
+
+    @property
+    def names(self) -> list[str]:
+        return [record.name for record in self.records]
+
+    @property
+    def troubles(self) -> list[str]:
+        return troubles(self.names, self.poses) + ([self._clip.damage] if self._clip.damage else [])
+
+    @property
+    def backgrounds(self) -> bool | Callable[[int], bool]:
+        """Which frames need a background: all, none, or those whose position the report samples."""
+        if self._words & {"background", "clean"}:
+            return True
+        return self._report.wants if self._report else False
+
+    @property
+    def mosaic(self) -> bool:
+        """Whether anything needs the panoramas."""
+        return bool(self._words & {"panorama", "report"})
+
+    @property
+    def all_lost(self) -> bool:
+        return all(pose.status == "lost" for pose in self.poses)
+
+    def add_separations(self, separations: Iterable[Separation]) -> None:
+        """Encode each frame's outputs on another thread, while the next frames are computed."""
+        with ExitStack() as stack:
+            videos = {
+                word: stack.enter_context(self._video(word)) for word in self._words & {"overlay", "clean", "cutout"}
+            }
+            pool = stack.enter_context(ThreadPoolExecutor(1))
+            pending: deque[Future[None]] = deque()
+            for position, result in enumerate(separations):
+                pending.append(pool.submit(self._add, position, self._clip.records[position], result, videos))
+                if len(pending) > BACKLOG:
+                    pending.popleft().result()
+            for future in pending:
+                future.result()
+
+    def _add(self, position: int, record: Record, result: Separation, videos: dict[str, Callable[..., None]]) -> None:
+        for word in self._words & {"masks", "background"}:
+            pictures.write_png(self._folder / word / f"{record.name}.png", _PICTURES[word](result))
+        for word, write in videos.items():
+            write(_PICTURES[word](result), record.time)
+        if "boxes" in self._words:
+            cut = position > 0 and result.pose.scene != self.poses[-1].scene
+            with (self._folder / FILES["boxes"]).open("a") as file:
+                file.write(self._tracker.rows(record.index, result.mask, result.pose, cut))
+        if self._report and self._report.wants(position):
+            panes = {"Input": result.frame, "Background": np.asarray(result.background), "Mask": result.mask}
+            self._report.add_sample(position, panes)
+        self.records.append(record)
+        self.poses.append(result.pose)
+        self.shares.append(np.count_nonzero(result.mask) / result.mask.size)
+
+    def add_poses(self, poses: Iterable[Pose]) -> None:
+        """For a clip that was only aligned. The report's pictures take another pass over it."""
+        self.records, self.poses = list(self._clip.records), list(poses)
+        if self._report:
+            for position, frame in enumerate(self._progress(self._clip, "report", len(self.poses))):
+                if self._report.wants(position):
+                    self._report.add_sample(position, {"Input": frame})
+
+    def finish(self, panoramas: Iterable[Panorama], lock: int | None = None) -> None:
+        """Write what needs the whole clip. `lock` is the input's index of the frame that `stabilised` holds.
+
+        If every frame is lost, transforms.json alone is kept: empty masks would pass for a result.
+        """
+        if self.all_lost:
+            shutil.rmtree(self._folder)
+            self._folder.mkdir()
+            self._words, self._report = {"transforms"}, None
+        if "transforms" in self._words:
+            write_transforms(self._folder / FILES["transforms"], self._clip.shape, self.records, self.poses)
+        if "stabilised" in self._words:
+            self._write_stabilised(lock)
+        if self.mosaic:
+            for number, panorama in enumerate(self._progress(panoramas, "panorama", None), 1):
+                if "panorama" in self._words:
+                    name = FILES["panorama"] if number == 1 else f"panorama-{number}.png"
+                    pictures.write_png(self._folder / name, panorama.image)
+                if self._report:
+                    self._report.add_panorama(panorama)
+        if self._report:
+            title = self._clip.path.absolute().name
+            self._report.write(
+                self._folder / FILES["report"], title, self.names, self.poses, self.shares, self.troubles
+            )
+
+    def _write_stabilised(self, lock: int | None) -> None:
+        if lock is not None:
+            distances = {
+                position: abs(record.index - lock)
+                for position, (record, pose) in enumerate(zip(self.records, self.poses, strict=True))
+                if pose.scene_from_frame is not None
+            }
+            lock = min(distances, key=distances.__getitem__)
+        views = steady_views(self.poses, self._clip.shape, self._clip.rate, lock)
+        with self._video("stabilised") as write:
+            frames = self._progress(ahead(self._clip), "stabilise", len(views))
+            for frame, view, record in zip(frames, views, self.records, strict=True):
+                write(steadied(frame, view), record.time)
+
+    def _video(self, word: str) -> AbstractContextManager[Callable[[np.ndarray, float], None]]:
+        from japols_jax.media.encoding import video_writer
+
+        sound = self._clip.path if self._clip.is_video else None
+        return video_writer(self._folder / FILES[word], self._clip.shape, self._clip.rate, sound=sound)

@@ -1,0 +1,39 @@
+"""The pictures that are made of a frame and its mask, and their bytes as image files."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+
+def encoded(image: np.ndarray, suffix: str) -> bytes:
+    """An RGB, grey or boolean image as a `.png` or `.jpg` file. True becomes 255."""
+    pixels = image * np.uint8(255) if image.dtype == bool else image
+    pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.ndim == 3 else pixels
+    options = [cv2.IMWRITE_JPEG_QUALITY, 82] if suffix == ".jpg" else []
+    return cv2.imencode(suffix, pixels, options)[1].tobytes()
+
+
+def write_png(path: Path, image: np.ndarray) -> None:
+    """Unlike `cv2.imwrite`, this takes any file name, makes the parent folder and raises on a full disk."""
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(encoded(image, ".png"))
+
+
+def overlay(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The frame with its foreground tinted and outlined."""
+    colour, region = (255, 40, 110), mask.astype(np.uint8)
+    tinted = cv2.transform(frame, np.column_stack([0.6 * np.eye(3), 0.4 * np.array(colour)]))
+    marked = cv2.copyTo(tinted, region, frame.copy())
+    outlines = cv2.findContours(region, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    return cv2.drawContours(marked, outlines, -1, colour, max(1, min(mask.shape) // 360))
+
+
+def clean(frame: np.ndarray, mask: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """The background under the mask, and the frame's own pixels everywhere else."""
+    return cv2.copyTo(background, mask.astype(np.uint8), frame.copy())
+
+
+def cutout(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """RGBA: the foreground opaque, the rest transparent black."""
+    return cv2.copyTo(cv2.cvtColor(frame, cv2.COLOR_RGB2RGBA), mask.astype(np.uint8))
