@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from japols_jax.geometry.homography import centre, corners, inside, transform_points
+from japols_jax.media.stabilising import TIGHTEST_CROP, steadied, steady_views
+from japols_jax.results import Pose
+
+SHAPE = (180, 320)
+LENS = np.array([[300, 0, 159.5], [0, 300, 89.5], [0, 0, 1]])
+
+
+def camera(frames, degrees, shake, seed=0, scene=0):
+    """Poses of a camera that turns steadily through `degrees`, shaking by `shake` degrees."""
+    angles = np.random.default_rng(seed).normal(0, shake, (frames, 3))
+    angles[:, 0] += np.linspace(0, degrees, frames)
+    path = LENS @ Rotation.from_euler("YXZ", angles, degrees=True).as_matrix() @ np.linalg.inv(LENS)
+    steps = [None, *np.linalg.solve(path[:-1], path[1:])]
+    return [Pose(scene, "ok", step, place) for step, place in zip(steps, path, strict=True)]
+
+
+def shake_left(poses, views):
+    """How much the picture's centre changes its speed from frame to frame, in pixels."""
+    path = np.array([pose.scene_from_frame for pose in poses]) @ views
+    speeds = transform_points(np.linalg.solve(path[:-1], path[1:]), centre(SHAPE)[None])[:, 0]
+    return np.linalg.norm(np.diff(speeds, axis=0), axis=1).mean()
+
+
+@pytest.mark.parametrize("degrees", [0, 400])
+def test_shake_is_removed_even_through_a_full_turn(degrees):
+    poses = camera(300, degrees, 0.4)
+    assert shake_left(poses, steady_views(poses, SHAPE, 25)) < 0.03 * shake_left(poses, np.eye(3))
+
+
+def test_a_steady_pan_is_left_alone_and_uncropped():
+    np.testing.assert_allclose(steady_views(camera(60, 90, 0), SHAPE, 25), np.tile(np.eye(3), (60, 1, 1)), atol=1e-6)
+
+
+@given(st.integers(1, 40), st.floats(0, 8), st.integers(0, 100))
+def test_no_border_shows_however_wild_the_shake(frames, shake, seed):
+    seen = transform_points(steady_views(camera(frames, 30, shake, seed), SHAPE, 25), corners(SHAPE))
+    assert inside(seen, SHAPE, margin=-1).all()
+    assert np.ptp(seen[..., 0], axis=1).min() > 0.9 * TIGHTEST_CROP * SHAPE[1]
+
+
+def test_smoothing_stops_at_cuts_and_lost_frames():
+    first, second = camera(30, 40, 0), camera(30, -40, 0, scene=1)
+    poses = [*first, *second, Pose(1, "lost", None, None), *(replace(pose, scene=1) for pose in first)]
+    assert np.abs(steady_views(poses, SHAPE, 25) - np.eye(3)).max() < 1e-6
+
+
+def test_lock_holds_the_chosen_frames_view():
+    poses = camera(20, 0, 0.5)
+    views = steady_views(poses, SHAPE, 25, lock=7)
+    path = np.array([pose.scene_from_frame for pose in poses]) @ views
+    np.testing.assert_allclose(path, np.broadcast_to(path[7], path.shape), atol=1e-9)
+    np.testing.assert_allclose(transform_points(views[7], centre(SHAPE)[None])[0], centre(SHAPE))
+    assert inside(transform_points(views, corners(SHAPE)), SHAPE, margin=-0.5).all()
+
+
+def test_a_locked_view_is_black_where_the_camera_looks_away():
+    white = np.full((*SHAPE, 3), 255, np.uint8)
+    lit = [steadied(white, view).mean() / 255 for view in steady_views(camera(7, 180, 0), SHAPE, 25, lock=0)]
+    assert lit[0] == 1 and 0.2 < lit[1] < 0.7 and lit[3:] == [0, 0, 0, 0]
