@@ -3,7 +3,9 @@
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -41,3 +43,13 @@ class Stored:
 
     def get(self) -> np.ndarray:
         return self.shelf.get(self)
+
+
+class Deferred:
+    """An array that is worked out when first asked for, and shelved from then on."""
+
+    def __init__(self, shelf: Shelf, compute: Callable[[], np.ndarray]) -> None:
+        self._stored = cache(lambda: shelf.put(compute()))
+
+    def get(self) -> np.ndarray:
+        return self._stored().get()

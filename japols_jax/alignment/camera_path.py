@@ -1,0 +1,77 @@
+"""From the tracker's fixes to the camera's final path: loops closed, gaps bridged, input pixels."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from japols_jax.alignment.loops import KeyframeGraph
+from japols_jax.alignment.tracking import Fix, Tracked
+from japols_jax.errors import InputError
+from japols_jax.geometry.homography import Shape, normalised, rescaled
+from japols_jax.results import Pose
+from japols_jax.shelf import Shelf
+
+FEWEST_FRAMES = 3
+LONGEST_BRIDGE = 15
+
+
+class CameraPath:
+    """Collects a clip's fixes as they stream past."""
+
+    def __init__(self, close_loops: bool) -> None:
+        self.size = self.shape = (0, 0)
+        self._fixes: list[Fix] = []
+        self._graphs: dict[int, KeyframeGraph] = {}
+        self._shelf = Shelf() if close_loops else None
+
+    def record(self, frames: Iterable[Tracked]) -> Iterator[Tracked]:
+        for frame in frames:
+            view, fix = frame.view, frame.fix
+            self.size, self.shape = view.full.shape[:2], view.shape
+            self._fixes.append(fix)
+            if self._shelf and fix.is_keyframe and fix.scene_from_frame is not None:
+                self._graphs.setdefault(fix.scene, KeyframeGraph(self._shelf)).add(view, fix.scene_from_frame)
+            yield frame
+
+    def finish(self) -> list[Fix]:
+        if len(self._fixes) < FEWEST_FRAMES:
+            raise InputError(f"{len(self._fixes)} frames are too few to tell what moves: give at least {FEWEST_FRAMES}")
+        if not any(fix.recognised for fix in self._fixes):
+            raise InputError("no two frames show the same scene: give consecutive frames with some detail in them")
+        corrections = {scene: iter(graph.corrections(self.shape)) for scene, graph in self._graphs.items()}
+        fixes, correction = [], np.eye(3)
+        for fix in self._fixes:
+            if fix.is_keyframe and corrections:
+                correction = next(corrections[fix.scene])
+            known = fix.scene_from_frame
+            fixes.append(fix if known is None else replace(fix, scene_from_frame=correction @ known))
+        return _bridged(fixes)
+
+
+def _bridged(fixes: list[Fix]) -> list[Fix]:
+    """Interpolate across short runs of lost frames within a scene."""
+    known = [(index, fix.scene_from_frame) for index, fix in enumerate(fixes) if fix.scene_from_frame is not None]
+    for (first, start), (last, end) in pairwise(known):
+        if fixes[first].scene == fixes[last].scene and 1 < last - first <= LONGEST_BRIDGE + 1:
+            step = np.linalg.solve(start, end) - np.eye(3)
+            for index in range(first + 1, last):
+                between = normalised(start @ (np.eye(3) + step * (index - first) / (last - first)))
+                fixes[index] = replace(fixes[index], status="bridged", scene_from_frame=between)
+    return fixes
+
+
+def as_pose(fix: Fix, previous: Fix | None, shape: Shape, size: Shape, scene_size: Shape | None = None) -> Pose:
+    """A fix at the working `shape` as users see it, in the pixels of frames of `size`."""
+    here, step = fix.scene_from_frame, None
+    if here is not None and previous and previous.scene == fix.scene and previous.scene_from_frame is not None:
+        step = normalised(rescaled(np.linalg.solve(previous.scene_from_frame, here), shape, size))
+    return Pose(
+        fix.scene,
+        fix.status,
+        step,
+        None if here is None else normalised(rescaled(here, shape, size)),
+        None if fix.error is None else fix.error * size[0] / shape[0],
+        fix.planar,
+    )

@@ -1,0 +1,121 @@
+"""Closing loops in SL(3), where a full turn of the camera comes back to its start."""
+
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from japols_jax.alignment.pairwise import describe, match
+from japols_jax.alignment.registration import FEWEST_POINTS, anchor, register, relief
+from japols_jax.alignment.tracking import SURE
+from japols_jax.geometry.homography import Shape, centre, lattice, normalised, overlap, transform_points
+from japols_jax.shelf import Shelf, Stored
+from japols_jax.views import View
+
+RETURN_OVERLAP = 0.45
+SHORTEST_LOOP = 4
+"""Keyframes fewer than this apart are joined well enough by the chain."""
+
+
+@dataclass
+class KeyframeGraph:
+    """One scene's keyframes, with the homographies measured between them."""
+
+    shelf: Shelf
+    greys: list[Stored] = field(default_factory=list)
+    chain: list[np.ndarray] = field(default_factory=list)
+    """Each keyframe's `scene_from_frame` as tracked."""
+    estimates: np.ndarray = field(default_factory=lambda: np.zeros((0, 3, 3)))
+    """The same, with the drift taken out at each loop, for predicting the next."""
+    edges: list[tuple[int, int, np.ndarray]] = field(default_factory=list)
+    """(i, j, `i_from_j`)."""
+
+    def add(self, view: View, scene_from_frame: np.ndarray) -> None:
+        """Append a keyframe, and tie it to an old one if the camera has come back."""
+        count, estimate = len(self.chain), scene_from_frame
+        if count:
+            step = np.linalg.solve(self.chain[-1], scene_from_frame)
+            self.edges.append((count - 1, count, step))
+            estimate = self.estimates[-1] @ step
+        if (old := self._revisited(estimate, view.shape)) is not None:
+            measured = _measure(self.greys[old].get(), view, np.linalg.solve(self.estimates[old], estimate))
+            if measured is not None:
+                self.edges.append((old, count, measured))
+                estimate = self.estimates[old] @ measured
+        self.greys.append(self.shelf.put(view.grey))
+        self.chain.append(scene_from_frame)
+        self.estimates = np.concatenate([self.estimates, estimate[None]])
+
+    def _revisited(self, estimate: np.ndarray, shape: Shape) -> int | None:
+        """The oldest keyframe in view that the camera has since been further away from."""
+        frame_from_keys = np.linalg.solve(estimate, self.estimates)
+        distances = np.linalg.norm(transform_points(frame_from_keys, centre(shape)[None])[:, 0] - centre(shape), axis=1)
+        near = distances < max(shape)
+        shared = np.zeros(len(near))
+        shared[near] = overlap(frame_from_keys[near], shape)
+        least_since = np.minimum.accumulate(shared[::-1])[::-1]
+        returned = (shared > RETURN_OVERLAP) & ((least_since < shared - 0.15) | (shared > 0.85))
+        candidates = np.flatnonzero(returned[: max(len(near) - SHORTEST_LOOP + 1, 0)])
+        return (
+            int(candidates[np.argmax(shared[candidates] > 0.8 * shared[candidates].max())]) if len(candidates) else None
+        )
+
+    def corrections(self, shape: Shape) -> np.ndarray:
+        """(keyframes, 3, 3): what to put before each tracked pose so that all the loops close."""
+        if len(self.edges) < len(self.chain):
+            return np.tile(np.eye(3), (len(self.chain), 1, 1))
+        return adjust(self.estimates, self.edges, shape) @ np.linalg.inv(self.chain)
+
+
+def _measure(old: np.ndarray, view: View, guess: np.ndarray) -> np.ndarray | None:
+    """`old_from_frame`, from the guess or, where the drift is too much for that, from matched features."""
+    fixed, image = anchor(relief(old), view.usable), relief(view.grey)
+    found = register(fixed, image, guess)
+    if found is None or found.agreement < SURE / 3:
+        matched = homography_from_matches(*match(describe(view.grey, view.usable), describe(old, view.usable)))
+        found = None if matched is None else register(fixed, image, matched)
+    return found.anchor_from_frame if found and found.agreement > SURE else None
+
+
+def homography_from_matches(points: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+    """`target_from_point` by RANSAC, or None if too few matches agree or they would mirror the picture."""
+    if len(points) < FEWEST_POINTS:
+        return None
+    matrix, inliers = cv2.findHomography(points, targets, cv2.USAC_MAGSAC, 2.0)
+    if matrix is None or inliers.sum() < FEWEST_POINTS or abs(np.linalg.det(matrix)) < 1e-4:
+        return None
+    matrix = normalised(matrix)
+    return matrix if np.isfinite(transform_points(matrix, points[inliers[:, 0] > 0])).all() else None
+
+
+def adjust(poses: np.ndarray, edges: list[tuple[int, int, np.ndarray]], shape: Shape) -> np.ndarray:
+    """The poses that best agree with the measured `i_from_j`, in pixels, by Gauss-Newton. The first stays put."""
+    from scipy import sparse
+    from scipy.sparse.linalg import spsolve
+
+    unit = np.array([[max(shape) / 2, 0, centre(shape)[0]], [0, max(shape) / 2, centre(shape)[1]], [0, 0, 1]])
+    generators = unit @ np.eye(9)[:8].reshape(8, 3, 3) @ np.linalg.inv(unit)
+    i, j, measured = (np.array(column) for column in zip(*edges, strict=True))
+    points = lattice(shape, 3)
+    homogeneous = np.column_stack([points, np.ones(len(points))]).T
+    j_from_i = np.linalg.inv(measured)
+    rows = np.arange(len(edges) * points.size).repeat(16)
+    columns = np.concatenate([i[:, None] * 8 + np.arange(8), j[:, None] * 8 + np.arange(8)], 1)
+    columns = columns.repeat(points.size, 0).ravel()
+    for _ in range(10):
+        # Going from j to i by the poses and back by the measurement should leave every point in place.
+        i_from_j = np.linalg.solve(poses[i], poses[j])
+        loop = j_from_i @ i_from_j
+        mapped = loop @ homogeneous
+        landed = mapped[:, :2] / mapped[:, 2:]
+        slopes = np.concatenate([-j_from_i[:, None] @ generators @ i_from_j[:, None], loop[:, None] @ generators], 1)
+        slopes = slopes @ homogeneous
+        slopes = (slopes[:, :, :2] - landed[:, None] * slopes[:, :, 2:]) / mapped[:, None, 2:]
+        jacobian = sparse.csc_array((np.moveaxis(slopes, 1, -1).ravel(), (rows, columns)))[:, 8:]
+        step = spsolve(jacobian.T @ jacobian, jacobian.T @ (points.T - landed).ravel())
+        poses = normalised(
+            poses @ (np.eye(3) + np.tensordot(np.append(np.zeros(8), step).reshape(-1, 8), generators, 1))
+        )
+        if np.abs(step).max() < 1e-6:
+            break
+    return poses

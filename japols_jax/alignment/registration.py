@@ -1,0 +1,174 @@
+"""The homography between a frame and an anchor image, from points tracked between them."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from japols_jax.geometry.homography import (
+    Shape,
+    centre,
+    inside,
+    magnification,
+    normalised,
+    resample,
+    resize,
+    transform_points,
+    translation,
+)
+
+CELLS = 360
+"""An anchor has one point in each of about this many cells, so that area votes and not texture."""
+WINDOW = 9
+FEWEST_POINTS = 12
+TOLERANCE = 1.0
+"""Pixels by which a point may miss the homography and still count as agreeing with it."""
+_TRIPLES = np.random.default_rng(0).random((64, 3))
+
+
+@dataclass(frozen=True)
+class Anchor:
+    relief: np.ndarray
+    points: np.ndarray
+    """(n, 2) float32 corners."""
+    votes: np.ndarray
+    """(n,) how far each point is believed to be well-tracked background."""
+
+
+@dataclass(frozen=True)
+class Registration:
+    anchor_from_frame: np.ndarray
+    visible: np.ndarray
+    """Indices of the anchor's points that lie in the frame."""
+    targets: np.ndarray
+    """Where those points are in the frame."""
+    misses: np.ndarray
+    """Their distances from where the homography puts them; infinite for a point that was lost."""
+    agreement: float
+    """The share of their votes within `TOLERANCE`."""
+
+    @property
+    def error(self) -> float:
+        return float(np.median(self.misses[np.isfinite(self.misses)]))
+
+
+def relief(grey: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
+    """The image without its brightness and contrast, which the point tracker would take for motion."""
+    detail = cv2.subtract(grey, cv2.blur(grey, (31, 31)), dtype=cv2.CV_16S)
+    spread = cv2.mean(np.abs(detail), known)[0]
+    return cv2.addWeighted(detail, 20 / max(spread, 2.0), detail, 0, 128, dtype=cv2.CV_8U)
+
+
+def anchor(image: np.ndarray, usable: np.ndarray | None = None) -> Anchor:
+    """Pick the best corner in each cell of a relief image, away from the zeros of `usable`."""
+    height, width = image.shape
+    side = max(round(np.sqrt(height * width / CELLS)), 6)
+    strength = cv2.cornerMinEigenVal(image, 5)
+    if usable is not None:
+        strength[cv2.erode(usable, np.ones((WINDOW, WINDOW), np.uint8)) == 0] = 0
+    rows, columns = (height - WINDOW) // side, (width - WINDOW) // side
+    top, left = (height - rows * side) // 2, (width - columns * side) // 2
+    cells = strength[top : top + rows * side, left : left + columns * side]
+    cells = cells.reshape(rows, side, columns, side).swapaxes(1, 2).reshape(rows * columns, -1)
+    best, strongest = cells.argmax(1), cells.max(1)
+    row, column = np.divmod(np.arange(rows * columns), columns)
+    points = np.stack([left + column * side + best % side, top + row * side + best // side], -1).astype(np.float32)
+    # A subject seldom reaches all round the frame, so the rim has more say about the camera.
+    rim = np.abs(points / centre(image.shape) - 1).max(-1)
+    votes = strongest / (strongest + 3e-4) * (0.3 + rim**2)
+    return Anchor(image, points[strongest > 3e-5], votes[strongest > 3e-5])
+
+
+def follow_points(fixed: Anchor, image: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the anchor's points that lie in the relief `image`, and where: NaN for a point that is lost.
+
+    `guess` is an `anchor_from_frame` within some 20 pixels.
+    """
+    frame_from_anchor = np.linalg.inv(guess)
+    visible = np.flatnonzero(inside(transform_points(frame_from_anchor, fixed.points), image.shape, WINDOW / 2))
+    if not len(visible):
+        return visible, np.zeros((0, 2))
+    warped = resample(image, frame_from_anchor, fixed.relief.shape)
+    stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.02)
+    moved, found, unlike = cv2.calcOpticalFlowPyrLK(
+        fixed.relief, warped, fixed.points[visible], None, winSize=(WINDOW, WINDOW), maxLevel=3, criteria=stop
+    )
+    targets = transform_points(frame_from_anchor, moved)
+    targets[(found[:, 0] == 0) | (unlike[:, 0] >= 24) | ~inside(targets, image.shape, 2)] = np.nan
+    return visible, targets
+
+
+def register(fixed: Anchor, image: np.ndarray, guess: np.ndarray) -> Registration | None:
+    """Refine the `anchor_from_frame` in `guess` for the relief `image`. None if nothing fits."""
+    visible, targets = follow_points(fixed, image, guess)
+    points, votes, found = fixed.points[visible], fixed.votes[visible], ~np.isnan(targets[:, 0])
+    if found.sum() < FEWEST_POINTS:
+        return None
+    shifts = transform_points(guess, targets[found]) - points[found]
+    start = _dominant_motion(points[found], shifts, votes[found])
+    anchor_from_frame = _fit_homography(targets[found], points[found], votes[found], start, image.shape)
+    misses = np.linalg.norm(transform_points(anchor_from_frame, targets) - points, axis=-1)
+    misses[np.isnan(misses)] = np.inf
+    agree = misses < TOLERANCE
+    zoom = magnification(np.linalg.solve(guess, anchor_from_frame), image.shape)
+    if agree.sum() < FEWEST_POINTS or not 0.6 < zoom < 1.6:
+        return None
+    return Registration(anchor_from_frame, visible, targets, misses, float(votes[agree].sum() / votes.sum()))
+
+
+def _dominant_motion(points: np.ndarray, shifts: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    """Each point's distance from the affine motion that wins the most votes, by RANSAC."""
+    triples = np.searchsorted(np.cumsum(votes), _TRIPLES * votes.sum() * 0.999)
+    design = np.column_stack([points - points.mean(0), np.ones(len(points))])
+    chosen = design[triples]
+    normal = chosen.swapaxes(1, 2) @ chosen + np.diag([10, 10, 1e-6])
+    motions = np.linalg.solve(normal, chosen.swapaxes(1, 2) @ shifts[triples])
+    squared = (motions[..., 0] @ design.T - shifts[:, 0]) ** 2 + (motions[..., 1] @ design.T - shifts[:, 1]) ** 2
+    return np.sqrt(squared[np.argmax(1 / (1 + squared / 0.5**2) @ votes)])
+
+
+def _fit_homography(
+    sources: np.ndarray, targets: np.ndarray, votes: np.ndarray, misses: np.ndarray, shape: Shape
+) -> np.ndarray:
+    """`target_from_source` by reweighted least squares, with a scale that shrinks to the inliers' own noise."""
+    unit = max(shape) / 2
+    unit_from_pixel = np.diag([1 / unit, 1 / unit, 1]) @ translation(*-centre(shape))
+    source, target = (sources - centre(shape)) / unit, (targets - centre(shape)) / unit
+    design = np.zeros((len(source), 2, 8))
+    design[:, 0, :2] = design[:, 1, 3:5] = source
+    design[:, 0, 2] = design[:, 1, 5] = 1
+    design[:, :, 6:] = -target[:, :, None] * source[:, None, :]
+    design, target = design.reshape(-1, 8), target.reshape(-1)
+    # Where the points fill only a strip, prefer a similarity to whatever fits their noise.
+    shear = np.array([[1, 0, 0, 0, -1, 0, 0, 0], [0, 1, 0, 1, 0, 0, 0, 0], *np.eye(8)[6:]])
+    prior, scale = shear.T @ shear, TOLERANCE
+    for _ in range(6):
+        weights = np.repeat(votes / (1 + (misses / scale) ** 2) ** 2, 2)
+        weighted = design.T * weights
+        entries = np.linalg.solve(weighted @ design + 0.03 * scale**2 * prior + 1e-9 * np.eye(8), weighted @ target)
+        misses = unit * np.hypot(*(design @ entries - target).reshape(-1, 2).T)
+        near = np.sort(misses[misses < 2 * scale])
+        scale = min(max(2.5 * near[len(near) // 2], 0.1), TOLERANCE) if len(near) else TOLERANCE
+    return normalised(np.linalg.inv(unit_from_pixel) @ np.append(entries, 1).reshape(3, 3) @ unit_from_pixel)
+
+
+def best_shift(fixed: np.ndarray, grey: np.ndarray) -> tuple[np.ndarray, float]:
+    """The translation `fixed_from_frame` at which two grey images' thumbnails correlate best, and that correlation.
+
+    It finds steps of up to half a frame, and works through blur that leaves no corner to track.
+    """
+    height, width = small = (max(grey.shape[0] // 8, 12), max(grey.shape[1] // 8, 12))
+    a, b = (resize(image, small).astype(float) for image in (fixed, grey))
+    spectra = np.fft.rfft2(np.stack([np.ones(small), a, a * a, b, b * b]), (2 * height, 2 * width))
+    products = spectra[[0, 1, 2, 0, 0, 1]] * spectra[[0, 0, 0, 3, 4, 3]].conj()
+    count, sum_a, sum_aa, sum_b, sum_bb, sum_ab = np.fft.irfft2(products)
+    count = np.maximum(count, 1)
+    variances = np.maximum(sum_aa - sum_a**2 / count, count) * np.maximum(sum_bb - sum_b**2 / count, count)
+    correlation = (sum_ab - sum_a * sum_b / count) / np.sqrt(variances)
+    shared = count / (height * width)
+    y, x = np.unravel_index(np.argmax(np.where(shared > 0.45, correlation + 0.1 * shared, -1)), count.shape)
+    shift = (
+        ((x + width) % (2 * width) - width) * grey.shape[1] / width,
+        ((y + height) % (2 * height) - height) * grey.shape[0] / height,
+    )
+    return translation(*shift), float(correlation[y, x])

@@ -1,0 +1,66 @@
+"""SE-Sync over the frames of one chart: pairwise rigid measurements to consistent poses."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from japols_jax.alignment.pairwise import RigidMotion, describe, fit_rigid, match, motion_graph, umeyama
+from japols_jax.alignment.registration import anchor, follow_points, relief
+from japols_jax.alignment.se_sync import se_sync
+from japols_jax.config import AlignmentConfig
+from japols_jax.geometry.homography import centre, lattice, transform_points, translation
+
+
+def synchronise(
+    greys: Sequence[np.ndarray], usable: Sequence[np.ndarray], tracked: np.ndarray, config: AlignmentConfig
+) -> np.ndarray:
+    """`chart_from_frame` for frames in order of time, of which `tracked` is the tracker's estimate.
+
+    With SIFT, as in the paper, the frames are measured as they are and the poses are rigid. With tracks they
+    are measured once `tracked` has put them in the chart's plane, where even a zoom leaves only a rigid error.
+    The middle frame stays where it is.
+    """
+    count, shape = len(greys), greys[0].shape
+    pairs = [(i, j) for i in range(count) for j in range(i + 1, min(i + 1 + config.reach, count))]
+    if config.matcher == "sift":
+        flattened, threshold = np.tile(np.eye(3), (count, 1, 1)), 3.0
+        features = [describe(grey, mask) for grey, mask in zip(greys, usable, strict=True)]
+        matches = [match(features[i], features[j]) for i, j in pairs]
+    else:
+        flattened, threshold = tracked, 1.0
+        pairs += [(0, count - 1)] * (count > config.reach + 1)
+        matches = _tracks(greys, usable, tracked, pairs)
+
+    motions = {}
+    for (i, j), (in_i, in_j) in zip(pairs, matches, strict=True):
+        motion = fit_rigid(transform_points(flattened[j], in_j), transform_points(flattened[i], in_i), threshold)
+        if motion is None and j == i + 1:
+            # The tracker's word, at little weight, keeps the graph connected.
+            grid = lattice(shape, 3)
+            seen = transform_points(flattened[i] @ np.linalg.solve(tracked[i], tracked[j]), grid)
+            rough = umeyama(transform_points(flattened[j], grid), seen)
+            motion = RigidMotion(
+                np.nan_to_num(rough) if np.isfinite(rough).all() else np.eye(3), 1.0, 1e4, np.zeros(0, bool)
+            )
+        if motion is not None:
+            motions[i, j] = motion
+    if not motions:
+        return tracked
+    middle = count // 2
+    origin = transform_points(flattened[middle], centre(shape)[None])[0]
+    poses = (
+        translation(*origin) @ se_sync(motion_graph(motions, count, origin)).poses @ translation(*-origin) @ flattened
+    )
+    return tracked[middle] @ np.linalg.solve(poses[middle], poses)
+
+
+def _tracks(
+    greys: Sequence[np.ndarray], usable: Sequence[np.ndarray], tracked: np.ndarray, pairs: list[tuple[int, int]]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    reliefs = [relief(grey) for grey in greys]
+    anchors = [anchor(image, mask) for image, mask in zip(reliefs[:-1], usable, strict=False)]
+    # A rigid fit needs far fewer points than a homography.
+    anchors = [replace(full, points=full.points[::3], votes=full.votes[::3]) for full in anchors]
+    found = [follow_points(anchors[i], reliefs[j], np.linalg.solve(tracked[i], tracked[j])) for i, j in pairs]
+    return [(anchors[i].points[visible], targets) for (i, _), (visible, targets) in zip(pairs, found, strict=True)]

@@ -1,0 +1,168 @@
+"""Following the camera through a clip, against keyframes, across gaps and up to each cut."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from japols_jax.alignment.registration import (
+    TOLERANCE,
+    Anchor,
+    Registration,
+    anchor,
+    best_shift,
+    register,
+    relief,
+)
+from japols_jax.geometry.homography import overlap
+from japols_jax.results import Status
+from japols_jax.streams import windows
+from japols_jax.views import View
+
+SURE = 0.45
+"""A registration with this agreement needs no second opinion."""
+LEAST_AGREEMENT = 0.15
+SAME_SHOT = 0.7
+"""Thumbnails that correlate this well show the same shot, even if no point can be tracked."""
+LEAST_OVERLAP = 0.72
+PATIENCE = 4
+"""Frames for which the picture may be unrecognisable, as in a flash, before that counts as a cut."""
+
+
+@dataclass(frozen=True)
+class Fix:
+    """One frame's place in the chain of keyframes, at the working size."""
+
+    scene: int
+    status: Status
+    scene_from_frame: np.ndarray | None = None
+    is_keyframe: bool = False
+    error: float | None = None
+    planar: bool = True
+    recognised: bool = True
+    """False for a frame, such as a black one, in which the scene could not be made out."""
+
+
+@dataclass(frozen=True)
+class Tracked:
+    view: View
+    fix: Fix
+
+
+class _Frame:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        left, top, width, height = cv2.boundingRect(view.usable)
+        self.picture = view.grey[top : top + height, left : left + width]
+        self.blank = not self.picture.size or cv2.meanStdDev(view.grey, mask=view.usable)[1].item() < 1.5
+        self.relief = relief(view.grey)
+
+    @cached_property
+    def anchor(self) -> Anchor:
+        return anchor(self.relief, self.view.usable)
+
+
+@dataclass(frozen=True)
+class _Keyframe:
+    frame: _Frame
+    scene_from_frame: np.ndarray
+    belief: np.ndarray
+    """For each of the frame's points, how consistently its surroundings have moved with the camera."""
+    best_agreement: float = 0.0
+
+    @property
+    def anchor(self) -> Anchor:
+        return replace(self.frame.anchor, votes=self.frame.anchor.votes * (0.2 + self.belief))
+
+
+def track(views: Iterable[View]) -> Iterator[Tracked]:
+    """Place each view in its scene, `PATIENCE` frames behind the input.
+
+    Frames are measured against a keyframe, not against each other: by the time the keyframe is
+    replaced, slow movers have gone far enough to be told from the background, and cannot drag the camera along.
+    """
+    scene, shot = -1, None
+    for _, frame, later in windows(map(_Frame, views), 0, PATIENCE):
+        later = [other for other in later if not other.blank]
+        fix = None if frame.blank or shot is None else shot.follow(frame)
+        if fix is None and not frame.blank and not (shot and any(map(shot.recognises, later))):
+            fresh = _Shot(scene + 1, frame)
+            if any(map(fresh.recognises, later)):
+                scene, shot, fix = scene + 1, fresh, Fix(scene + 1, "ok", np.eye(3), is_keyframe=True)
+        yield Tracked(frame.view, fix or Fix(max(scene, 0), "lost", recognised=False))
+
+
+def _keyframe(frame: _Frame, scene_from_frame: np.ndarray) -> _Keyframe:
+    return _Keyframe(frame, scene_from_frame, np.full(len(frame.anchor.points), 0.6))
+
+
+class _Shot:
+    """The tracker's state between two cuts."""
+
+    def __init__(self, scene: int, first: _Frame) -> None:
+        self.scene, self.previous = scene, first
+        self.scene_from_previous, self.step = np.eye(3), np.eye(3)
+        self.key = _keyframe(first, np.eye(3))
+
+    def recognises(self, frame: _Frame) -> bool:
+        return self._measure(frame) is not None
+
+    def follow(self, frame: _Frame) -> Fix | None:
+        """Place the next frame and move on to it, or return None and stay."""
+        measured = self._measure(frame)
+        if measured is None:
+            return None
+        if isinstance(measured, np.ndarray):
+            fix = Fix(self.scene, "bridged", self.scene_from_previous @ measured)
+        else:
+            fix = self._accept(frame, *measured)
+        assert fix.scene_from_frame is not None
+        self.step = np.linalg.solve(self.scene_from_previous, fix.scene_from_frame)
+        self.previous, self.scene_from_previous = frame, fix.scene_from_frame
+        return fix
+
+    def _measure(self, frame: _Frame) -> tuple[_Keyframe, Registration] | np.ndarray | None:
+        """A registration against a keyframe or, failing that, a rough `previous_from_frame`."""
+
+        def attempt(key: _Keyframe, step: np.ndarray) -> tuple[_Keyframe, Registration] | None:
+            guess = np.linalg.solve(key.scene_from_frame, self.scene_from_previous @ step)
+            found = register(key.anchor, frame.relief, guess)
+            return (key, found) if found and found.agreement > LEAST_AGREEMENT else None
+
+        def agreement(result: tuple[_Keyframe, Registration] | None) -> float:
+            return result[1].agreement if result else 0.0
+
+        best = attempt(self.key, self.step)
+        if agreement(best) > SURE:
+            return best
+        shift, correlation = best_shift(self.previous.picture, frame.picture)
+        best = max(best, attempt(self.key, shift), key=agreement)
+        if agreement(best) < SURE / 2 and self.key.frame is not self.previous:
+            nearest = _keyframe(self.previous, self.scene_from_previous)
+            best = max(best, attempt(nearest, self.step), attempt(nearest, shift), key=agreement)
+        if best and (agreement(best) > SURE or correlation > SAME_SHOT / 2):
+            return best
+        return shift if correlation > SAME_SHOT else None
+
+    def _accept(self, frame: _Frame, key: _Keyframe, found: Registration) -> Fix:
+        scene_from_frame = key.scene_from_frame @ found.anchor_from_frame
+        worn = found.agreement < max(0.65 * key.best_agreement, 0.35)
+        renew = worn or key is not self.key or overlap(found.anchor_from_frame, frame.view.shape) < LEAST_OVERLAP
+        if renew:
+            self.key = _Keyframe(frame, scene_from_frame, _inherit(key, found, frame.anchor.points))
+        else:
+            self.key = replace(key, best_agreement=max(key.best_agreement, found.agreement))
+        young = frame.view.index - key.frame.view.index <= 4
+        planar = not (young and found.error > TOLERANCE)
+        return Fix(self.scene, "ok", scene_from_frame, bool(renew), found.error, planar)
+
+
+def _inherit(key: _Keyframe, found: Registration, points: np.ndarray) -> np.ndarray:
+    """Hand what the old keyframe's points showed about their surroundings to the nearest new ones."""
+    tracked = np.isfinite(found.misses)
+    belief = (0.5 * key.belief[found.visible] + 0.5 * (found.misses < TOLERANCE))[tracked]
+    targets = found.targets[tracked]
+    distances = np.hypot(points[:, :1] - targets[:, 0], points[:, 1:] - targets[:, 1])
+    return np.where(distances.min(1) < 20, belief[distances.argmin(1)], 0.6)

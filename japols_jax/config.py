@@ -1,0 +1,148 @@
+"""Every setting, and the presets. Imports no JAX."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any, Literal, get_args, get_origin
+
+from japols_jax.alignment.settings import JointConfig
+from japols_jax.errors import InputError
+from japols_jax.subspaces.settings import PAPER_POLS, PolsConfig
+
+
+def _within(default: float, low: float, high: float) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
+
+
+class _Checked:
+    def __post_init__(self: Any) -> None:
+        for entry in fields(self):
+            value, (low, high) = getattr(self, entry.name), entry.metadata.get("range", (None, None))
+            if low is not None and not low <= value <= high:
+                raise ValueError(f"expected {entry.name} from {low} to {high}, not {value}")
+            if get_origin(entry.type) is Literal and value not in get_args(entry.type):
+                raise ValueError(f"expected {entry.name} to be one of {', '.join(get_args(entry.type))}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class AlignmentConfig(_Checked):
+    """How frames are brought into a chart."""
+
+    matcher: Literal["tracks", "sift"] = "tracks"
+    """How pairs of frames are measured: tracked points, or SIFT and FLANN as in the paper."""
+    reach: int = _within(2, 1, 20)
+    """Each sample is paired with this many that follow it."""
+    close_loops: bool = True
+    """Tie keyframes together when the camera comes back."""
+    start: Literal["se-sync", "tracker", "identity"] = "se-sync"
+    """Where the joint alignment starts."""
+    jointly: bool = True
+    """Refine the start with the STN loss."""
+    refine: bool = True
+    """Fit each frame's remaining homography against the chart's mean image before projecting it."""
+
+
+@dataclass(frozen=True)
+class AtlasConfig(_Checked):
+    """How the scene is divided into charts, and which frames they learn from."""
+
+    single_chart: bool = False
+    """One chart for a whole scene, learnt from all its samples, as in the paper."""
+    margin: float = _within(0.2, 0.05, 1)
+    """How far a chart reaches beyond its frame on each side, as a share of the frame."""
+    sample_stride: int = _within(3, 1, 1000)
+    """Frames from one sample to the next, until a place has too many."""
+    samples_per_place: int = _within(16, 2, 1000)
+    """Beyond this many, every other sample of a place is dropped and its stride doubles."""
+    samples_per_chart: int = _within(12, 1, 40)
+    exclude_foreground: bool = True
+    """Keep what moves, or has paused, out of the model."""
+    match_exposure: bool = True
+
+
+@dataclass(frozen=True)
+class ForegroundConfig(_Checked):
+    """How evidence becomes a mask."""
+
+    method: Literal["network", "threshold"] = "network"
+    """`network` fuses all the evidence. `threshold` is the paper's: the squared error of the projection."""
+    sensitivity: float = _within(0.5, 0, 1)
+    """Higher finds more, with more false alarms."""
+    threshold: float = _within(0.05, 0, 1)
+    """The mean squared RGB error, in [0, 1], above which `threshold` marks a pixel at sensitivity 0.5."""
+    motion: bool = True
+    """Use optical flow as evidence."""
+    flow_scale: int = _within(1, 0, 2)
+    """The pyramid level at which optical flow stops: each step up halves its detail."""
+    model: bool = True
+    """Use disagreement with the background model as evidence."""
+    smoothing: int = _within(2, 0, 8)
+    """Average the log-odds along the flow over this many frames each way."""
+    snap_edges: bool = True
+    """Fit the outline to the edges of the input-sized frame."""
+
+
+@dataclass(frozen=True)
+class Config(_Checked):
+    lines: int = _within(240, 48, 1080)
+    """The working size: frames are shrunk until their shorter side has at most this many pixels."""
+    alignment: AlignmentConfig = AlignmentConfig()
+    joint: JointConfig = JointConfig(levels=2, iterations=3, points=1000)
+    atlas: AtlasConfig = AtlasConfig()
+    pols: PolsConfig = PolsConfig(domain=(184, 224), stride=(152, 192))
+    foreground: ForegroundConfig = ForegroundConfig()
+
+
+PRESETS = {
+    "default": Config(),
+    "fast": Config(lines=120),
+    "paper": Config(
+        lines=250,
+        alignment=AlignmentConfig(matcher="sift", reach=3, close_loops=False),
+        joint=JointConfig(group="aff2", regulariser="se2"),
+        atlas=AtlasConfig(
+            single_chart=True, sample_stride=1, samples_per_place=200, exclude_foreground=False, match_exposure=False
+        ),
+        pols=PAPER_POLS,
+        foreground=ForegroundConfig(method="threshold", motion=False, smoothing=0, snap_edges=False),
+    ),
+}
+
+
+def override(config: Any, settings: Mapping[str, Any]) -> Any:
+    """A copy of `config` with fields such as `foreground.sensitivity` set, from values or from their text."""
+    kinds = {entry.name: entry.type for entry in fields(config)}
+    changes: dict[str, Any] = {}
+    for path, value in settings.items():
+        name, _, rest = path.partition(".")
+        if name not in kinds or bool(rest) != is_dataclass(kinds[name]):
+            choices = (f"{key}.FIELD" if is_dataclass(kind) else key for key, kind in kinds.items())
+            raise InputError(f"there is no setting {path!r} here: choose from {', '.join(choices)}")
+        if rest:
+            changes.setdefault(name, {})[rest] = value
+        else:
+            changes[name] = _parse(name, value, kinds[name]) if isinstance(value, str) else value
+    for name in [name for name in changes if is_dataclass(kinds[name])]:
+        changes[name] = override(getattr(config, name), changes[name])
+    try:
+        return replace(config, **changes)
+    except ValueError as error:
+        raise InputError(f"bad setting: {error}") from error
+
+
+def _parse(name: str, text: str, kind: Any) -> Any:
+    try:
+        if kind is bool:
+            return {"true": True, "false": False}[text.lower()]
+        if get_origin(kind) is tuple:
+            first, second = text.strip("()[]").replace("x", ",").split(",")
+            return int(first), int(second)
+        if get_origin(kind) is Literal:
+            return text
+        if type(None) in get_args(kind):
+            return None if text.lower() == "none" else get_args(kind)[0](text)
+        return kind(text)
+    except (KeyError, ValueError):
+        wanted = {bool: "true or false", float: "a number", tuple: "two whole numbers, as in 250,420"}
+        raise InputError(
+            f"cannot set {name} to {text!r}: give {wanted.get(get_origin(kind) or kind, 'a whole number')}"
+        ) from None

@@ -1,0 +1,64 @@
+"""From a frame's evidence to its mask: log-odds, steadied over time and fitted to the image's edges."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+
+import cv2
+import jax
+import numpy as np
+
+from japols_jax.config import ForegroundConfig
+from japols_jax.foreground import motion, network
+from japols_jax.foreground.evidence import gather
+from japols_jax.geometry.homography import resize
+from japols_jax.streams import windows
+
+CERTAIN = 6.0
+"""Log-odds are clipped here, so that one confident frame cannot outvote its neighbours."""
+
+
+@dataclass(frozen=True)
+class Judged:
+    frame: motion.Moving
+    log_odds: np.ndarray | None
+    """(h, w) float32; None for a frame in which the scene was not recognised."""
+    background: np.ndarray | None
+    """The projection on the subspaces, at the working size."""
+
+
+@cache
+def _weights() -> network.Weights:
+    with (files(__package__) / "weights.npz").open("rb") as file:
+        return jax.device_put({name: array.astype(np.float32) for name, array in np.load(file).items()})
+
+
+_log_odds = jax.jit(network.log_odds)
+
+
+def log_odds(
+    frame: np.ndarray,
+    maps: np.ndarray,
+    background: np.ndarray,
+    quality: np.ndarray,
+    new_footage: bool,
+    config: ForegroundConfig,
+) -> np.ndarray:
+    """(h, w) float32, positive on foreground."""
+    if config.method == "threshold":
+        error = np.square(cv2.absdiff(frame, background) / np.float32(255)) @ np.full(3, 1 / 3, np.float32)
+        known = resize(quality[..., 1], error.shape) > 0
+        odds = 3 * np.log((error * known + 1e-6) / np.float32(config.threshold + 1e-6))
+    else:
+        evidence = gather(frame, maps, background, quality * config.model, new_footage)
+        odds = np.asarray(_log_odds(_weights(), network.Evidence(*(part[None] for part in evidence))))[0]
+    return np.clip(odds, -CERTAIN, CERTAIN)
+
+
+def mask(earlier: list[Judged], judged: Judged, later: list[Judged], config: ForegroundConfig) -> np.ndarray:
+    """The boolean mask at the input's size, given the frames around, nearest first."""
+    full = judged.frame.tracked.view.full
+    if judged.log_odds is None:
+        return np.zeros(full.shape[:2], bool)
+    return resize(judged.log_odds, full.shape) > 10 * (0.5 - config.sensitivity)

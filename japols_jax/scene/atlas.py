@@ -1,0 +1,138 @@
+"""The charts of all scenes: learning them, and asking what a frame should look like."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import groupby
+
+import cv2
+import numpy as np
+
+from japols_jax.alignment.loops import homography_from_matches
+from japols_jax.alignment.pairwise import describe, match
+from japols_jax.alignment.registration import Anchor, anchor, register, relief
+from japols_jax.alignment.tracking import SURE, Fix
+from japols_jax.config import Config
+from japols_jax.geometry.homography import Shape, corners, resample, resize, resizing, transform_points
+from japols_jax.progress import Progress
+from japols_jax.scene.charts import UNPROVEN, Chart, learn_chart
+from japols_jax.scene.exposure import UNCHANGED, expose, match_exposure, undo
+from japols_jax.scene.layout import canvas_shape, fitness, place_charts
+from japols_jax.scene.samples import Sample
+from japols_jax.shelf import Shelf
+from japols_jax.streams import in_parallel
+from japols_jax.subspaces import pols
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What the model says of one frame, in that frame's own pixels."""
+
+    background: np.ndarray
+    quality: np.ndarray
+    """On the coarse grid, as `Chart.quality`."""
+    scene_from_frame: np.ndarray
+    """The frame's pose, refined."""
+
+
+class _OpenChart:
+    def __init__(self, chart: Chart) -> None:
+        self.subspaces, self.quality = chart.open(), chart.quality.get()
+        mean = np.asarray(self.subspaces.mean_image)
+        self.sketch, self.grey = resize(mean, self.quality.shape), cv2.cvtColor(mean, cv2.COLOR_RGB2GRAY)
+        self.known = np.asarray(self.subspaces.known).view(np.uint8)
+
+    @cached_property
+    def anchor(self) -> Anchor:
+        level = np.full_like(self.grey, cv2.mean(self.grey, self.known)[0])
+        trusted = resize(self.quality[..., 1], self.grey.shape) > 2 * UNPROVEN
+        return anchor(relief(cv2.copyTo(self.grey, self.known, level), self.known), trusted.view(np.uint8))
+
+
+class Atlas:
+    """Only the few charts in use are held in memory."""
+
+    def __init__(self, charts: Sequence[Chart]) -> None:
+        self.charts = list(charts)
+        self._scenes = np.array([chart.scene for chart in charts])
+        self._chart_from_scene = np.array([chart.chart_from_scene for chart in charts])
+        self._open = lru_cache(4)(lambda index: _OpenChart(charts[index]))
+
+    def chart_for(self, scene: int, scene_from_frame: np.ndarray, shape: Shape) -> int:
+        choices = np.flatnonzero(self._scenes == scene)
+        scores = fitness(self._chart_from_scene[choices] @ scene_from_frame, shape, self.charts[choices[0]].shape)
+        return int(choices[np.argmax(scores)])
+
+    def expect(
+        self, colour: np.ndarray, clean: np.ndarray, scene: int, scene_from_frame: np.ndarray, config: Config
+    ) -> Expectation:
+        """Project a frame on the subspaces that it overlaps, fitting only where the coarse uint8 map `clean` is high."""
+        shape, index = colour.shape[:2], self.chart_for(scene, scene_from_frame, colour.shape[:2])
+        chart, canvas = self._open(index), self.charts[index].shape
+        chart_from_frame = self._chart_from_scene[index] @ scene_from_frame
+        if config.alignment.refine:
+            refine = _refine_by_sift if config.alignment.matcher == "sift" else _refine_by_tracks
+            chart_from_frame = refine(chart, cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), chart_from_frame)
+        frame_from_chart = np.linalg.inv(chart_from_frame)
+
+        grid_from_cells = resizing(canvas, chart.quality.shape) @ chart_from_frame @ resizing(clean.shape, shape)
+        quality, exposure = resample(chart.quality, grid_from_cells, clean.shape, extend=False), UNCHANGED
+        quality[
+            resample(cv2.min(chart.quality[..., 1], 1) * np.uint8(255), grid_from_cells, clean.shape, extend=False)
+            < 200
+        ] = 0
+        if config.atlas.match_exposure:
+            sketch = resample(chart.sketch, grid_from_cells, clean.shape)
+            exposure = match_exposure(resize(colour, clean.shape), sketch, (clean > 127) & (quality[..., 1] > 0))
+        seen = resample(clean, resizing(shape, clean.shape) @ frame_from_chart, canvas, extend=False) > 127
+        projected = pols.project(
+            chart.subspaces, resample(expose(colour, exposure), frame_from_chart, canvas), seen, config.pols
+        )
+        background = expose(resample(np.asarray(projected), chart_from_frame, shape, cubic=True), undo(exposure))
+        return Expectation(background, quality, np.linalg.solve(self._chart_from_scene[index], chart_from_frame))
+
+
+def _refine_by_tracks(chart: _OpenChart, grey: np.ndarray, chart_from_frame: np.ndarray) -> np.ndarray:
+    found = register(chart.anchor, relief(grey), chart_from_frame)
+    return found.anchor_from_frame if found and found.agreement > SURE else chart_from_frame
+
+
+def _refine_by_sift(chart: _OpenChart, grey: np.ndarray, chart_from_frame: np.ndarray) -> np.ndarray:
+    """The supplement's section 2: the residual homography against the mean image around the frame."""
+    mean, known = (resample(image, chart_from_frame, grey.shape, extend=False) for image in (chart.grey, chart.known))
+    residual = homography_from_matches(*match(describe(grey), describe(mean, known)))
+    if (
+        residual is None
+        or not np.abs(transform_points(residual, corners(grey.shape)) - corners(grey.shape)).max() < max(grey.shape) / 2
+    ):
+        return chart_from_frame
+    return chart_from_frame @ residual
+
+
+def learn_atlas(
+    samples: Sequence[Sample], fixes: Sequence[Fix], config: Config, progress: Progress
+) -> tuple[Atlas, list[Fix]]:
+    """Cover every scene with charts, and move each frame as the alignment moved the sample nearest to it in time."""
+    shape, shelf = samples[0].colour.shape[:2], Shelf()
+    by_scene = {scene: list(group) for scene, group in groupby(samples, lambda sample: sample.scene)}
+    jobs: list[tuple[int, np.ndarray | None]] = []
+    for scene, group in groupby(fixes, lambda fix: fix.scene):
+        poses = np.array([fix.scene_from_frame for fix in group if fix.recognised])
+        planes = (
+            [None]
+            if config.atlas.single_chart
+            else place_charts(poses, shape, canvas_shape(shape, config.atlas.margin))
+        )
+        jobs += [(scene, plane) for plane in planes]
+    learning = in_parallel(lambda job: learn_chart(by_scene[job[0]], job[1], config, shelf), jobs)
+    charts, placements = zip(*progress(learning, "learning the scene", len(jobs)), strict=True)
+
+    atlas, moved = Atlas(charts), []
+    for index, fix in enumerate(fixes):
+        if fix.scene_from_frame is not None:
+            placed = placements[atlas.chart_for(fix.scene, fix.scene_from_frame, shape)]
+            nearest = min(placed, key=lambda other: abs(other - index))
+            sample_from_frame = np.linalg.solve(fixes[nearest].scene_from_frame, fix.scene_from_frame)
+            fix = replace(fix, scene_from_frame=placed[nearest] @ sample_from_frame)
+        moved.append(fix)
+    return atlas, moved

@@ -1,0 +1,168 @@
+"""One chart of the atlas: its samples aligned in a plane, and the local subspaces learnt there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import jax
+import numpy as np
+
+from japols_jax.alignment.joint import align_jointly
+from japols_jax.alignment.synchronising import synchronise
+from japols_jax.config import Config
+from japols_jax.errors import InputError
+from japols_jax.foreground.motion import coarse_shape
+from japols_jax.geometry.homography import Shape, corners, resample, resize, resizing, transform_points, translation
+from japols_jax.scene.exposure import expose, match_exposure
+from japols_jax.scene.layout import canvas_shape, choose_samples
+from japols_jax.scene.samples import Sample
+from japols_jax.shelf import Shelf, Stored
+from japols_jax.subspaces import pols
+
+MOST_ALIGNED_PIXELS = 600_000_000
+"""A single chart holds all its samples at its own size at once."""
+UNPROVEN = 20
+"""The trust in a place that was only ever seen while something seemed to move there."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    scene: int
+    chart_from_scene: np.ndarray
+    subspaces: dict[str, Stored]
+    """The fields of `LocalSubspaces`."""
+    quality: Stored
+    """(H/4, W/4, 2) uint8: each place's noise in quarters of a grey level, and the trust in it, 0 where never seen."""
+
+    @property
+    def shape(self) -> Shape:
+        height, width = self.subspaces["known"].shape
+        return height, width
+
+    def open(self) -> pols.LocalSubspaces:
+        return jax.device_put(pols.LocalSubspaces(**{name: part.get() for name, part in self.subspaces.items()}))
+
+
+def learn_chart(
+    samples: Sequence[Sample], chart_from_scene: np.ndarray | None, config: Config, shelf: Shelf
+) -> tuple[Chart, dict[int, np.ndarray]]:
+    """Learn the chart at `chart_from_scene` or, given None, one that holds all the samples.
+
+    Also returns, by frame index, where the alignment has put each sample that it used, as `scene_from_frame`.
+    """
+    shape = samples[0].colour.shape[:2]
+    tracked = np.stack([sample.scene_from_frame for sample in samples])
+    if chart_from_scene is None:
+        start = _start(samples, np.linalg.solve(tracked[len(samples) // 2], tracked), config)
+        poses, canvas = _on_canvas(_align(samples, start, None, len(samples), config), shape)
+        chart_from_scene, count = poses[0], len(samples)
+    else:
+        canvas, count = canvas_shape(shape, config.atlas.margin), config.atlas.samples_per_chart
+        chosen = choose_samples(samples, chart_from_scene @ tracked, canvas, count)
+        nearest, chosen = chosen[0], sorted(chosen)
+        samples, anchor = [samples[index] for index in chosen], chosen.index(nearest)
+        poses = _align(samples, _start(samples, chart_from_scene @ tracked[chosen], config), canvas, count, config)
+        # The scene's plane is the tracker's, so the chart moves with its nearest sample.
+        chart_from_scene = poses[anchor] @ np.linalg.inv(tracked[nearest])
+
+    canvases, seen, clean = _aligned(samples, poses, canvas, count, config)
+    subspaces = pols.learn(canvases, seen, config.pols)
+    quality = _quality(canvases, seen, clean, np.asarray(subspaces.mean_image))
+    parts = {name: shelf.put(np.asarray(part)) for name, part in subspaces._asdict().items()}
+    placed = {
+        sample.index: np.linalg.solve(chart_from_scene, pose) for sample, pose in zip(samples, poses, strict=True)
+    }
+    return Chart(samples[0].scene, chart_from_scene, parts, shelf.put(quality)), placed
+
+
+def _greys(samples: Sequence[Sample]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Each sample in grey, and where it is clean."""
+    greys = [cv2.cvtColor(sample.colour.get(), cv2.COLOR_RGB2GRAY) for sample in samples]
+    return greys, [
+        cv2.threshold(resize(sample.clean.get(), greys[0].shape), 127, 1, cv2.THRESH_BINARY)[1] for sample in samples
+    ]
+
+
+def _start(samples: Sequence[Sample], tracked: np.ndarray, config: Config) -> np.ndarray:
+    if config.alignment.start == "se-sync":
+        return synchronise(*_greys(samples), tracked, config.alignment)
+    return tracked if config.alignment.start == "tracker" else tracked[[len(samples) // 2] * len(samples)]
+
+
+def _align(
+    samples: Sequence[Sample], start: np.ndarray, canvas: Shape | None, count: int, config: Config
+) -> np.ndarray:
+    if not config.alignment.jointly:
+        return start
+    greys, clean = (_padded(np.stack(images), count) for images in _greys(samples))
+    start = np.concatenate([start, start[[0] * (count - len(start))]])
+    aligned = align_jointly(greys[..., None], start, weights=clean.view(bool), shape=canvas, config=config.joint)
+    return np.asarray(aligned.scene_from_frame)[: len(samples)]
+
+
+def _padded(stack: np.ndarray, count: int) -> np.ndarray:
+    return np.concatenate([stack, np.zeros((count - len(stack), *stack.shape[1:]), stack.dtype)])
+
+
+def _on_canvas(poses: np.ndarray, shape: Shape) -> tuple[np.ndarray, Shape]:
+    points = transform_points(poses, corners(shape)).reshape(-1, 2)
+    low = np.floor(points.min(0))
+    width, height = np.ceil((points.max(0) + 1 - low) / 40) * 40
+    if not width * height * len(poses) < MOST_ALIGNED_PIXELS:
+        raise InputError(
+            "the scene is too wide for the paper's single chart: use the default preset, or a shorter part"
+        )
+    return translation(*-low) @ poses, (int(height), int(width))
+
+
+def _aligned(
+    samples: Sequence[Sample], poses: np.ndarray, canvas: Shape, count: int, config: Config
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The samples in the chart at one exposure, where each trains it, and how clean each is on the coarse grid."""
+    shape, grid = samples[0].colour.shape[:2], coarse_shape(canvas)
+    frame_from_charts = np.linalg.inv(poses)
+    clean_from_grid = resizing(shape, coarse_shape(shape)) @ frame_from_charts @ resizing(grid, canvas)
+    clean = np.stack(
+        [
+            resample(sample.clean.get(), matrix, grid, extend=False)
+            for sample, matrix in zip(samples, clean_from_grid, strict=True)
+        ]
+    )
+    # A sample trains the places where it is clean or, if none is, where it is among the cleanest.
+    enough = np.clip(clean.max(0).astype(int) - 40, 1, 150).astype(np.uint8)
+
+    canvases, seen = np.zeros((count, *canvas, 3), np.uint8), np.zeros((count, *canvas), bool)
+    sketch, sketched = np.zeros((*grid, 3), np.uint8), np.zeros(grid, bool)
+    for index in np.argsort(np.abs(np.arange(len(samples)) - len(samples) // 2), kind="stable"):
+        colour, usable = samples[index].colour.get(), resize((samples[index].clean.get() > 0) * np.uint8(255), shape)
+        if config.atlas.match_exposure:
+            small, sure = (
+                resample(resize(colour, coarse_shape(shape)), clean_from_grid[index], grid),
+                clean[index] > 150,
+            )
+            exposure = match_exposure(small, sketch, sure & sketched)
+            cv2.copyTo(expose(small, exposure), (sure & ~sketched).view(np.uint8), sketch)
+            colour, sketched = expose(colour, exposure), sketched | sure
+        canvases[index] = resample(colour, frame_from_charts[index], canvas, cubic=True)
+        # Within its last cell a sample's `clean` fades only because the sample ends.
+        own = resample(samples[index].clean.get(), clean_from_grid[index], grid)
+        trains = resize((own >= enough) * np.uint8(255), canvas) > 127
+        seen[index] = trains & (resample(usable, frame_from_charts[index], canvas, extend=False) > 250)
+    return canvases, seen, clean
+
+
+def _quality(canvases: np.ndarray, seen: np.ndarray, clean: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    grid = clean.shape[1:]
+    total, weight = np.zeros(grid, np.float32), np.zeros(grid, np.float32)
+    for canvas, mask in zip(canvases[: len(clean)], seen, strict=False):
+        share = resize(mask * np.uint8(255), grid) / np.float32(255)
+        error = resize(cv2.cvtColor(cv2.absdiff(canvas, mean), cv2.COLOR_RGB2GRAY), grid)
+        # A geometric mean, so that an object left in one sample does not pass for noise.
+        total += share**4 * np.log(error + np.float32(1))
+        weight += share**4
+    noise = np.expm1(cv2.blur(total, (3, 3)) / np.maximum(cv2.blur(weight, (3, 3)) - 0.5, 0.5))
+    witnesses = ((clean / np.float32(255)) ** 2).sum(0)
+    trust = (UNPROVEN + (255 - UNPROVEN) * -np.expm1(-witnesses / 3)) * (
+        resize(seen.any(0) * np.uint8(255), grid) == 255
+    )
+    return np.stack([4 * noise, trust], -1).clip(0, 255).round().astype(np.uint8)

@@ -1,0 +1,38 @@
+"""Matching one picture's exposure and white balance to another's."""
+
+import cv2
+import numpy as np
+
+FEWEST_PIXELS = 30
+UNCHANGED = np.array([[1.0, 1.0, 1.0], [0.0, 0.0, 0.0]])
+
+
+def match_exposure(image: np.ndarray, reference: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """(2, 3): each channel's gain and offset from a small aligned `image` to `reference`, on the `shared` pixels."""
+    chosen = np.flatnonzero(shared)
+    if len(chosen) < FEWEST_PIXELS:
+        return UNCHANGED
+    chosen = chosen[:: 1 + len(chosen) // 600]
+    source, target = (picture.reshape(-1, 3)[chosen].astype(np.float32) for picture in (image, reference))
+    gain, offset = np.median((target + 4) / (source + 4), 0), np.zeros(3)
+    for _ in range(2):
+        misses = np.abs(source * gain + offset - target).sum(1)
+        weights = 1 / (1 + (misses / (2 * np.sort(misses)[len(misses) // 2] + 1)) ** 2) ** 2
+        weights /= weights.sum()
+        source_mean, target_mean = weights @ source + 1e-3, weights @ target
+        # The ratio of spreads, unlike a regression, does not shrink with misalignment. A flat picture gets gain alone.
+        flat = 20.0**2 * ((target_mean + 1) / (source_mean + 1)) ** 2, 20.0**2
+        gain = np.sqrt(
+            (weights @ (target - target_mean) ** 2 + flat[0]) / (weights @ (source - source_mean) ** 2 + flat[1])
+        )
+        offset = target_mean - gain * source_mean
+    return np.stack([gain, offset])
+
+
+def undo(exposure: np.ndarray) -> np.ndarray:
+    return np.stack([1 / exposure[0], -exposure[1] / exposure[0]])
+
+
+def expose(image: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+    """Apply a gain and an offset to each channel of a uint8 image."""
+    return cv2.transform(image, np.column_stack([np.diag(exposure[0]), exposure[1]]))

@@ -1,0 +1,29 @@
+"""Everything that is learnt of a clip."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from japols_jax.config import Config
+from japols_jax.geometry.homography import Shape
+from japols_jax.scene.atlas import Atlas
+from japols_jax.scene.samples import Sample
+
+
+@dataclass(frozen=True)
+class Model:
+    """A learnt scene, or one for each shot of an edited clip. Its images wait in a temporary file until used."""
+
+    config: Config
+    size: Shape
+    """The (height, width) of the frames that it was learnt from."""
+    shape: Shape
+    """Their working size, in which all its poses are given."""
+    atlas: Atlas
+    samples: Sequence[Sequence[Sample]]
+    """For each scene, in order of time."""
+    paths: Sequence[np.ndarray]
+    """For each scene, its frames' (n, 3, 3) `scene_from_frame`, NaN for a lost frame."""
+    overlay: np.ndarray
+    """(h, w) bool: a burnt-in caption or logo."""

@@ -1,0 +1,103 @@
+"""The bounded set of frames that a scene is learnt from."""
+
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from japols_jax.foreground.motion import Moving
+from japols_jax.geometry.homography import overlap
+from japols_jax.shelf import Deferred, Shelf, Stored
+
+SAME_PLACE = 0.7
+"""Frames that overlap this much compete for one place's samples."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A frame that the model keeps."""
+
+    index: int
+    scene: int
+    scene_from_frame: np.ndarray
+    """At the working size."""
+    colour: Stored
+    """(h, w, 3) uint8 at the working size."""
+    jpeg: Stored
+    """The frame at the input's size."""
+    clean: Stored | Deferred
+    """uint8 on the coarse grid: 255 where the frame surely shows background, 0 where it must not be used."""
+
+    def full(self) -> np.ndarray:
+        return cv2.imdecode(self.jpeg.get(), cv2.IMREAD_COLOR_RGB)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A sample before the clip's end has told where it lies and which parts of it are clean."""
+
+    index: int
+    colour: Stored
+    jpeg: Stored
+    usable: Stored
+    maps: Stored
+
+
+@dataclass
+class _Place:
+    stride: int
+    visits: int = 0
+    kept: list[Candidate] = field(default_factory=list)
+
+
+class Sampler:
+    """Keeps at most `per_place` frames of each place, spread evenly over all the time spent there."""
+
+    def __init__(self, shelf: Shelf, stride: int, per_place: int) -> None:
+        self._shelf, self._stride, self._per_place = shelf, stride, per_place
+        self._places: list[_Place] = []
+        self._ends: list[Candidate] = []
+        self._place_from_scene = np.zeros((0, 3, 3))
+        self._current, self._last = 0, None
+
+    _last: Moving | None
+
+    def offer(self, frame: Moving) -> None:
+        fix, shape = frame.tracked.fix, frame.tracked.view.shape
+        if fix.status != "ok" or fix.scene_from_frame is None:
+            return
+        if self._last and self._last.tracked.fix.scene != fix.scene:
+            self._end_scene()
+        self._last = frame
+        if (
+            not self._places
+            or overlap(self._place_from_scene[self._current] @ fix.scene_from_frame, shape) < SAME_PLACE
+        ):
+            shared = overlap(self._place_from_scene @ fix.scene_from_frame, shape)
+            self._current = int(np.argmax(np.append(shared, SAME_PLACE)))
+            if self._current == len(self._places):
+                self._places.append(_Place(self._stride))
+                self._place_from_scene = np.concatenate([self._place_from_scene, [np.linalg.inv(fix.scene_from_frame)]])
+        place = self._places[self._current]
+        if place.visits % place.stride == 0:
+            place.kept.append(self._keep(frame))
+            if len(place.kept) > self._per_place:
+                place.kept, place.stride = place.kept[::2], 2 * place.stride
+        place.visits += 1
+
+    def finish(self) -> list[Candidate]:
+        self._end_scene()
+        return sorted(self._ends, key=lambda candidate: candidate.index)
+
+    def _end_scene(self) -> None:
+        kept = [candidate for place in self._places for candidate in place.kept]
+        if self._last and all(candidate.index != self._last.tracked.view.index for candidate in kept):
+            kept.append(self._keep(self._last))
+        self._ends += kept
+        self._places, self._place_from_scene, self._last = [], np.zeros((0, 3, 3)), None
+
+    def _keep(self, frame: Moving) -> Candidate:
+        view = frame.tracked.view
+        options = [cv2.IMWRITE_JPEG_QUALITY, 96, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+        jpeg = cv2.imencode(".jpg", cv2.cvtColor(view.full, cv2.COLOR_RGB2BGR), options)[1]
+        return Candidate(view.index, *map(self._shelf.put, (view.colour, jpeg, view.usable, frame.maps)))
