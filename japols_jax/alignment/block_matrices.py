@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 _MAX_DENSE_NODES = 64
 
@@ -39,17 +40,17 @@ class DenseInverse:
 class SparseInverse:
     """Applies an inverse inside jitted code, by calling back to a `SparseFactor` that the caller keeps alive."""
 
-    key: np.ndarray
+    key: jax.Array
     """Names the factor. It is data, not a constant, so that a new factor compiles nothing."""
 
     def __call__(self, values: jax.Array) -> jax.Array:
-        def solve(key: jax.Array, bits: jax.Array) -> np.ndarray:
-            factor = _SPARSE_FACTORS[np.asarray(key).tobytes()]
-            return padded(factor.solve(np.asarray(bits).view(dtype)[: len(factor.order)]), len(bits)).view(np.uint32)
+        # `jax.pure_callback` copies its inputs on XLA's thread pool, and deadlocks when that has no thread to spare.
+        return buffer_callback(_solve_sparse, jax.ShapeDtypeStruct(values.shape, values.dtype))(self.key, values)
 
-        # The callback may run on a thread where float64 is off and JAX would round, so numbers cross as their bits.
-        dtype, bits = values.dtype, values.view(np.uint32)
-        return jax.pure_callback(solve, jax.ShapeDtypeStruct(bits.shape, bits.dtype), self.key, bits).view(dtype)
+
+def _solve_sparse(context: Any, out: Any, key: Any, values: Any) -> None:
+    factor, result = _SPARSE_FACTORS[int(np.asarray(key))], np.asarray(out)
+    result[:] = padded(factor.solve(np.asarray(values)[: len(factor.order)]), len(result))
 
 
 Inverse = DenseInverse | SparseInverse
@@ -110,15 +111,15 @@ class SparseFactor(Factor):
         return np.ascontiguousarray(self.lu.solve(full)[self.last]).view(values.dtype)
 
     def inverse(self, length: int) -> Inverse:
-        key = np.array([id(self)], np.uint64).view(np.uint32)
-        _SPARSE_FACTORS[key.tobytes()] = self
-        return SparseInverse(key)
+        _SPARSE_FACTORS[id(self)] = self
+        # A key that is committed to the CPU draws the whole program there, beside the factor.
+        return SparseInverse(jax.device_put(np.uint64(id(self)), jax.local_devices(backend="cpu")[0]))
 
     def is_positive_definite(self) -> bool:
         return bool((self.lu.perm_r == self.lu.perm_c).all() and (self.lu.U.diagonal().real > 0).all())
 
 
-_SPARSE_FACTORS: WeakValueDictionary[bytes, SparseFactor] = WeakValueDictionary()
+_SPARSE_FACTORS: WeakValueDictionary[int, SparseFactor] = WeakValueDictionary()
 
 
 class BlockPattern:

@@ -13,7 +13,8 @@ _MIN_NODES, _MIN_EDGES = 16, 64
 # The share of the cost by which a certified answer may exceed the optimum.
 _CERTIFIED_GAP = 1e-5
 _ROUND_OFF = 8 * np.finfo(np.float64).eps
-# The descent must get well inside the certificate's tolerance, since the multipliers converge more slowly than the cost.
+_MAX_ROUND_OFF_SHARE = 1e-3
+# The descent must get well inside the certificate's tolerance: the multipliers converge more slowly than the cost.
 _CONVERGED_SHARE = 1e-5
 _STEPS_PER_PRECONDITIONER = 40
 _MAX_PRECONDITIONERS = 50
@@ -51,10 +52,11 @@ class _Relaxation:
         self.rotation_matrix = self.pattern.gram(turns.T)
         self.matrix = self.pattern.gram(shifts.T)
         self.matrix[:, 1:, 1:] += self.rotation_matrix
-        # Moving all the nodes together costs nothing, so a spring on one makes the matrix regular and alters no optimum.
+        # Moving all the nodes together costs nothing, so a spring on one makes M regular and alters no optimum.
         self.anchor = self.matrix[self.pattern.diagonal, 0, 0].real.argmax()
         self.matrix[self.pattern.diagonal[self.anchor], 0, 0] *= 2
         self.diagonal = self.matrix[self.pattern.diagonal].diagonal(axis1=1, axis2=2).real
+        # The objective holds only a key to a sparse factor, so this reference keeps the factor alive.
         self.laplacian = self.pattern.factorise(self.matrix[:, :1, :1].real)
         edges = bucket(len(graph.edges), _MIN_EDGES)
         i, j = padded(graph.edges.astype(np.int32), edges).T
@@ -109,11 +111,15 @@ class _Relaxation:
     def _cost(self, rotations: np.ndarray) -> float:
         return float(evaluate(self.objective, padded(rotations, self.length, fill=1)).cost)
 
+    def round_off(self, point: Point) -> np.ndarray:
+        """Each node's part in the error of xᴴ M x in float64, which the certificate has to allow for."""
+        return _ROUND_OFF * (self.diagonal[:, 0] * np.square(abs(point.translations)).sum(1) + self.diagonal[:, 1])
+
     def _dual(self, point: Point) -> np.ndarray:
         """The multipliers, lowered so that they sum to the cost less the tolerance."""
         multipliers = point.multipliers[:, 0]
-        round_off = _ROUND_OFF * (self.diagonal[:, 0] * np.square(abs(point.translations)).sum(1) + self.diagonal[:, 1])
-        return multipliers - round_off + ((1 - _CERTIFIED_GAP) * point.cost - multipliers.sum()) / self.nodes
+        excess = multipliers.sum() - (1 - _CERTIFIED_GAP) * point.cost
+        return multipliers - excess / self.nodes - self.round_off(point)
 
     def _shifted(self, diagonal: np.ndarray) -> Factor:
         """Q + diag(diagonal)."""
@@ -127,7 +133,7 @@ class _Relaxation:
         return self.pattern.factorise(blocks)
 
     def _preconditioner(self, rotations: np.ndarray) -> Factor:
-        """At rank 1 the Gauss-Newton matrix in (x, y, angle), which needs far fewer steps; above, the paper's Q + λI."""
+        """At rank 1 the Gauss-Newton matrix in (x, y, angle), which needs few steps; above, the paper's Q + λI."""
         if rotations.shape[1] > 1:
             return self._shifted(self._cost(rotations) / self.nodes + _ROUND_OFF * self.diagonal[:, 1])
         tangents = np.hstack([np.broadcast_to([1, 1j], (self.nodes, 2)), 1j * rotations])
@@ -168,6 +174,8 @@ def se_sync(graph: PoseGraph, *, start: np.ndarray | None = None, max_rank: int 
         if relaxed is not best:
             best = min(best, relaxation.descend(_rounded(relaxed.rotations)), key=lambda point: float(point.cost))
             certified = relaxation.is_optimal(best)
+    # With precisions very far apart, round-off could hide a wrong turn on the weakest edge, and then nothing is proved.
+    certified &= bool(relaxation.round_off(best).sum() < _MAX_ROUND_OFF_SHARE * max(best.cost, graph.kappa.min()))
     rotations, translations = best.rotations[:, 0], best.translations[:, 0]
     poses = to_matrices(rotations / rotations[0], (translations - translations[0]) / rotations[0])
     poses[0] = np.eye(3)
