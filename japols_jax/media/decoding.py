@@ -1,10 +1,11 @@
 """Video files as clips, through PyAV."""
 
 import math
+import re
 from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import chain, groupby, islice
+from itertools import groupby, islice, pairwise
 from pathlib import Path
 
 import av
@@ -57,11 +58,12 @@ class VideoClip(Clip):
             check_size(path, stream.height, stream.width)
             self._period = 1 / float(stream.average_rate or stream.guessed_rate or ASSUMED_RATE)
             self._cut_short = is_cut_short(path, container.format.name)
-            count = stream.frames or round((container.duration or 0) / av.time_base / self._period)
+            count = stream.frames or round(_duration(container, stream) / self._period)
             pixel_aspect = float(stream.sample_aspect_ratio or 1)
             first = next(filter(None, self._decode(container, stream)), None)
         if first is None:
-            raise InputError(f"{path} has no frame that can be decoded within {SIZE_LIMIT}; export it again")
+            cause = "cut short" if self._cut_short else f"broken, or past {SIZE_LIMIT}"
+            raise InputError(f"{path} has no frame to read: it is {cause}; copy or export it again")
         self._stored_aspect = first.width / first.height
         # Scaling to 854x480 leaves a pixel aspect of 1280:1281, which is not worth a resampling.
         square = math.isclose(pixel_aspect, 1, rel_tol=0.01)
@@ -75,6 +77,7 @@ class VideoClip(Clip):
         self.rate = 1 / (self._period * picked.step)
         self.expected = len(range(picked.start, min(picked.stop, count), picked.step)) or None
         if picked.start and not self._reaches(picked.start):
+            self.damage = f"{path} is cut short before frame {picked.start}" if self._cut_short else None
             raise self._nothing_to_read()
 
     def _stream(self, container: InputContainer) -> av.VideoStream:
@@ -138,42 +141,56 @@ class VideoClip(Clip):
 
     def _decode(self, container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame | None]:
         """Frames in the order shown, and None for each one lost."""
-        last, whole = None, not self._cut_short
-        for packet in chain(_packets(container, stream), [None]):
-            if packet is not None and packet.is_corrupt and self._cut_short:
+        sent, shown, whole = -math.inf, None, not self._cut_short
+        packets = _packets(container, stream)
+        if self._cut_short and container.format.name == "gif":  # Half a GIF frame decodes without complaint.
+            packets = (packet for packet, _ in pairwise(packets))
+        for packet in packets:
+            if packet is None or (packet.is_corrupt and self._cut_short):
+                whole = False
                 continue
+            if packet.pts is not None and not packet.is_discard:
+                sent = max(sent, packet.pts)
             try:
-                frames = stream.decode(packet)
+                for frame in stream.decode(packet):
+                    shown = frame.pts or 0
+                    yield frame
             except av.FFmpegError:
                 # A recording that begins between key frames has lost nothing that could have been shown.
-                if last is not None:
+                if shown is not None:
                     yield None
-                continue
-            for frame in frames:
-                # The decoder's last frames may come after ones that were cut off.
-                if not whole and packet is None and last is not None and _gap(last, frame, stream) > 1.5 * self._period:
-                    break
-                last = frame
-                yield frame
-        if not whole:
+        try:
+            held_back = stream.decode(None)
+        except av.FFmpegError:
+            held_back, whole = [], False
+        if not whole:  # The frames kept for reordering may belong after ones that were cut off.
+            held_back = held_back[: max(len(held_back) - stream.codec_context.reorder_depth, 0)]
+        yield from held_back
+        shown = max([shown or 0, *(frame.pts or 0 for frame in held_back)])
+        # PyAV hides an error that follows a good frame while the decoder drains; then the last frames never come.
+        if not whole or (sent - shown) * (stream.time_base or 0) > 1.5 * self._period:
             yield None
 
 
-def _gap(earlier: av.VideoFrame, later: av.VideoFrame, stream: av.VideoStream) -> float:
-    return float(((later.pts or 0) - (earlier.pts or 0)) * (stream.time_base or 0))
+def _duration(container: InputContainer, stream: av.VideoStream) -> float:
+    """The picture's length in seconds, or 0. The container's own is the last resort, since sound may run longer."""
+    if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):
+        return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
+    return float((stream.duration or 0) * (stream.time_base or 0)) or (container.duration or 0) / av.time_base
 
 
-def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet | None]:
+    """The track's packets, and then None if the file could not be read to its end."""
     try:
         yield from (packet for packet in container.demux(stream) if packet.size)
     except av.FFmpegError:
-        yield av.Packet(b"\xff")
+        yield None
 
 
 def _progressive(frames: Iterator[Stamped]) -> Iterator[Stamped]:
     """The same frames, with those marked as interlaced rebuilt from their first field."""
     for (interlaced, *_), run in groupby(frames, lambda s: (s[1].interlaced_frame, s[1].width, s[1].format.name)):
-        yield from _deinterlace(run) if interlaced else run
+        yield from (_deinterlace if interlaced else iter)(run)
 
 
 def _deinterlace(frames: Iterator[Stamped]) -> Iterator[Stamped]:

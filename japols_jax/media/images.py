@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,15 +40,27 @@ class ImageFile:
     deep: bool
     """Whether a sample has more than 8 bits."""
 
-    def pixels(self, mode: str | None = "RGB") -> np.ndarray:
-        """Upright pixels in a Pillow mode, or as stored for None. A deep image gives RGB in its own dtype."""
-        try:
+    def pixels(self, mode: str = "RGB") -> np.ndarray:
+        """Upright pixels in a Pillow mode. A deep image gives RGB in its own dtype."""
+        with self._opened() as image:
             if self.deep:
                 return self.orientation.upright(self._deep_pixels())
+            if mode == "RGB":
+                image.info.pop("transparency", None)  # Pillow warns when it has to drop a palette's itself.
+            return self.orientation.upright(np.array(image if mode == image.mode else image.convert(mode)))
+
+    def palette_indices(self) -> np.ndarray | None:
+        """The upright indices of an image whose palette is not all grey; None for any other image."""
+        with self._opened() as image:
+            if image.mode != "P" or not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any():
+                return None
+            return self.orientation.upright(np.array(image))
+
+    @contextmanager
+    def _opened(self) -> Iterator[Image.Image]:
+        try:
             with self.path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-                if mode == "RGB" and image.mode == "P":
-                    image.info.pop("transparency", None)  # Pillow warns when it has to drop this itself.
-                return self.orientation.upright(np.array(image if mode in (None, image.mode) else image.convert(mode)))
+                yield image
         except _UNREADABLE as error:
             raise UnreadableImageError(self.path) from error
 

@@ -1,0 +1,87 @@
+"""Scores against truth: F-measure for masks, PSNR for backgrounds, MACE for camera motion."""
+
+import math
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+
+class Counts(NamedTuple):
+    """The scored pixels of one frame."""
+
+    hits: int
+    """Moving, and marked."""
+    false_alarms: int
+    """Still, but marked."""
+    moving: int
+    still: int
+
+
+def count(found: np.ndarray, moving: np.ndarray, scored: np.ndarray | None = None) -> Counts:
+    """Compare a mask with the truth, within `scored` if given. All are bool arrays of one shape."""
+    scored = np.ones_like(moving) if scored is None else scored
+    masks = (found, moving, scored)
+    if any(mask.dtype != bool or mask.shape != found.shape for mask in masks):
+        raise ValueError(f"expected bool masks of one shape, got {[f'{mask.dtype} {mask.shape}' for mask in masks]}")
+    moving, still = moving & scored, ~moving & scored
+    return Counts(*(int(np.count_nonzero(mask)) for mask in (found & moving, found & still, moving, still)))
+
+
+def mask_scores(counts: Iterable[Counts]) -> dict[str, float]:
+    """F = 2 hits / (hits + false alarms + moving), and the share of still pixels that are marked.
+
+    `f` is the mean over the frames that hold foreground, NaN if none does. `pooled_f` and `false_alarms` add up
+    the pixels of all frames first; `pooled_f` is 0 where nothing moves.
+    """
+    hits, false, moving, still = np.array(list(counts), float).reshape(-1, 4).T
+    total = hits + false + moving
+    return {
+        "f": float(np.mean(2 * hits[moving > 0] / total[moving > 0])) if moving.any() else math.nan,
+        "pooled_f": float(2 * hits.sum() / max(total.sum(), 1)),
+        "false_alarms": float(false.sum() / still.sum()) if still.any() else math.nan,
+    }
+
+
+def background_scores(frames: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> dict[str, float]:
+    """PSNR = 10 log10(255² / mean squared error) in dB, from (background, clean plate, moving) for each frame.
+
+    `psnr` pools all pixels and `psnr_hidden` those behind the objects. No error gives infinity, no pixels NaN.
+    """
+    errors, pixels = np.zeros(2), np.zeros(2)
+    for background, clean, moving in frames:
+        error = np.square(background.astype(np.float32) - clean)
+        errors += error.sum(dtype=float), error[moving].sum(dtype=float)
+        pixels += error.size, error[moving].size
+    with np.errstate(divide="ignore", invalid="ignore"):
+        whole, hidden = 10 * np.log10(255**2 * pixels / errors)
+    return {"psnr": float(whole), "psnr_hidden": float(hidden)}
+
+
+def landmark_scores(previous_from_frame: Mapping[int, np.ndarray | None], landmarks: np.ndarray) -> dict[str, float]:
+    """MACE in pixels: the mean distance by which the chained motion misses a frame pair's landmarks, over the pairs.
+
+    `previous_from_frame` maps a frame's index to the homography onto the nearest earlier frame that it holds.
+    `landmarks` has rows `frame1 x1 y1 frame2 x2 y2`; distances are taken in the earlier frame. `pairs` counts the pairs
+    with both frames present, and `mace` is NaN without one. A step that is None counts as no motion, and its pairs as
+    `unaligned_pairs`, so that giving up on a hard stretch cannot improve the score.
+    """
+    indices = np.array(sorted(previous_from_frame))
+    rows = np.where(landmarks[:, :1] > landmarks[:, 3:4], np.roll(landmarks, 3, axis=1), landmarks)
+    rows = rows[np.isin(rows[:, [0, 3]], indices).all(axis=1)]
+    rows = rows[np.lexsort((rows[:, 3], rows[:, 0]))]
+    starts = np.unique(rows[:, [0, 3]], axis=0, return_index=True)[1]
+    errors, unaligned = [], 0
+    for start, stop in pairwise([*starts, len(rows)]):
+        pair = rows[start:stop]
+        first, last = np.searchsorted(indices, pair[0, [0, 3]])
+        steps = [previous_from_frame[index] for index in indices[first + 1 : last + 1]]
+        first_from_last = np.eye(3)
+        for step in steps:
+            first_from_last = first_from_last if step is None else first_from_last @ step
+        unaligned += any(step is None for step in steps)
+        mapped = cv2.perspectiveTransform(pair[None, :, 4:].astype(float), first_from_last)[0]
+        errors.append(np.linalg.norm(mapped - pair[:, 1:3], axis=1).mean())
+    return {"mace": float(np.mean(errors)) if errors else math.nan, "pairs": len(errors), "unaligned_pairs": unaligned}
