@@ -13,10 +13,10 @@ from japols_jax.alignment.gauss_newton import UNKNOWNS, Linearisation, linearise
 from japols_jax.alignment.loss import SE2_WEIGHT, alignment_loss, check_shapes
 from japols_jax.alignment.probes import Level, Probes, read, scatter_probes, scene_scale
 from japols_jax.alignment.settings import JointConfig
-from japols_jax.geometry.homography import Shape, centre, corners, transform_points, translation
+from japols_jax.geometry.homography import Shape, centre, corners, normalised, transform_points, translation
 from japols_jax.geometry.matrices import expm
 
-_LEAST_SIDE = 12  # in blurs: a level coarser than this has nothing left to align
+_LEAST_SIDE = 24  # in blurs: a level coarser than this has nothing left to align
 _SETTLED, _LONGEST_STEP, _START_SPREAD = 0.01, 2.0, 2.0  # in blurs
 _EXPOSURE_SPREAD = 0.2
 _GREATEST_GAIN = 4.0
@@ -65,7 +65,7 @@ def align_jointly(
     θ_i acts on coordinates that run from -1 to 1 along the frame's longer side. The solver is Gauss-Newton, coarse to
     fine, on the frames' grey values at `config.points` probes each. It fits a gain and a bias to every frame, and on top
     of Huber's weights it drops residuals far beyond a frame's noise, so that foreground has no pull. A frame that
-    overlaps no other keeps its start, relative to the scene as a whole.
+    overlaps no other keeps its start.
 
     Args:
         frames: (n, H, W, C) with C 1 or 3, uint8 or floats in [0, 1].
@@ -99,16 +99,19 @@ def align_jointly(
             problem = linearise(
                 read(level, frame_from_scene, probes), probes, exposure, unit_from_scene, scene_from_unit
             )
-            state, moved = _stepped(state, problem, probes, blur * unit_from_frame[0, 0], active.sum(), config)
+            state, moved = _stepped(state, problem, probes, level, active.sum(), config)
             correction = np.asarray(_expm(state[:, :9].reshape(-1, 3, 3).astype(np.float32)), np.float64)
             poses = np.linalg.inv(correction @ start_from_scene) @ unit_from_frame
             if moved < _SETTLED:
                 break
 
-    if config.anchor is not None:
+    linked = np.asarray(problem.blocks)[:, -1, -1] > 1
+    if config.anchor is not None and linked[config.anchor]:
         poses = start[config.anchor] @ np.linalg.inv(poses[config.anchor]) @ poses
-        poses[config.anchor] = start[config.anchor]
-    poses = np.where(active[:, None, None], poses, given)
+        linked[config.anchor] = False
+    else:
+        poses = _recentring(state[linked, :9], start_from_scene[linked], config) @ poses
+    poses = np.where(linked[:, None, None], poses, given)
     rigidity = np.einsum("nk,kl,nl", state, _NOT_RIGID, state) / active.sum() if config.regulariser == "se2" else 0.0
     return JointAlignment(poses, partial(_loss, frames, poses.copy(), weights, shape, active, SE2_WEIGHT * rigidity))
 
@@ -154,21 +157,26 @@ def _blurred(images: np.ndarray, blur: float) -> np.ndarray:
 
 
 def _stepped(
-    state: np.ndarray, problem: Linearisation, probes: Probes, blur: float, count: int, config: JointConfig
+    state: np.ndarray, problem: Linearisation, probes: Probes, level: Level, count: int, config: JointConfig
 ) -> tuple[np.ndarray, float]:
     """The (n, 11) tangents and exposures after one step, and how many blurs it moved a frame at most.
 
-    `blur` is in unit coordinates, and `count` is the number of frames that are not padding.
+    `count` is the number of frames that are not padding.
     """
-    blocks, noise = np.asarray(problem.blocks, np.float64), np.asarray(problem.noise, np.float64)[:, None, None]
-    hold = noise**2 * _MOTION / (_START_SPREAD * blur) ** 2
+    height, width = level.images.shape[1:]
+    blur = 2 * level.blur / max(height, width)
+    # Probes that lie within one blur of each other repeat the same evidence.
+    repeats = 1 + config.points * 4 * np.pi * level.blur**2 / (height * width)
+    variance = repeats * np.asarray(problem.noise, np.float64)[:, None, None] ** 2
+    blocks = np.asarray(problem.blocks, np.float64)
+    hold = variance * _MOTION / (_START_SPREAD * blur) ** 2
     regulariser = {
         "start": hold,
         "se2": 2 * SE2_WEIGHT * float(problem.cover) / count * _NOT_RIGID,
         "none": 0 * hold,
     }[config.regulariser]
     # Damping shortens steps where pixels say little, and keeps the frames from moving together, at no cost in accuracy.
-    prior = regulariser + hold + noise**2 * (_UNIT - _MOTION) / _EXPOSURE_SPREAD**2 + _DAMPING * blocks
+    prior = regulariser + hold + variance * (_UNIT - _MOTION) / _EXPOSURE_SPREAD**2 + _DAMPING * blocks
     gradient = np.asarray(problem.gradient) + (regulariser @ state[..., None])[..., 0]
     basis = _BASES[config.group]
     preconditioner = basis.T @ np.linalg.inv(basis @ (blocks + prior) @ basis.T) @ basis
@@ -180,6 +188,18 @@ def _stepped(
     stepped[:, 9] = stepped[:, 9].clip(-np.log(_GREATEST_GAIN), np.log(_GREATEST_GAIN))
     stepped[:, 10] += state[:, 10] * np.expm1(stepped[:, 9] - state[:, 9])
     return stepped, moved.max()
+
+
+def _recentring(tangents: np.ndarray, unit_from_scene: np.ndarray, config: JointConfig) -> np.ndarray:
+    """The motion of the whole scene that leaves the least (n, 9) corrections, to first order."""
+    basis = _RIGID if config.regulariser == "se2" else _BASES[config.group][:-2]
+    generators = basis[:, :9].reshape(-1, 1, 3, 3)
+    effects = (unit_from_scene @ generators @ np.linalg.inv(unit_from_scene)).reshape(len(basis), -1)
+    sizes = np.linalg.norm(effects, axis=1) + 1e-12
+    amounts = np.linalg.lstsq(effects.T / sizes, tangents.ravel())[0] / sizes
+    half = (amounts @ basis[:, :9]).reshape(3, 3) / 2
+    motion = np.linalg.solve(np.eye(3) - half, np.eye(3) + half)  # Cayley's map keeps a rigid motion rigid
+    return normalised(motion) if config.group == "sl3" else motion
 
 
 def _loss(

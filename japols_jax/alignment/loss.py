@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from japols_jax.geometry.lie import squared_distance_to_se2
 from japols_jax.geometry.matrices import as_floats, inverse
-from japols_jax.geometry.warping import project, sample
+from japols_jax.geometry.warping import sample, source_points
 
 HUBER_DELTA = 0.025
 SE2_WEIGHT = 0.01
@@ -66,8 +66,7 @@ def alignment_loss(
     views = frames, inverse(scene_from_frame.astype(dtype)), weights
 
     def place(frame: jax.Array, frame_from_scene: jax.Array, weight: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-        y, x = (jax.lax.broadcasted_iota(dtype, shape, axis) for axis in range(2))
-        x, y = project(frame_from_scene, x, y)
+        x, y = source_points(frame_from_scene, shape)
         mask = border_ramp(x, y, frame.shape, -1)[..., None]
         mask = mask if weight is None else mask * sample(weight[..., None], x, y)
         return sample(frame, x, y) / white_level(frame.dtype), mask

@@ -11,7 +11,8 @@ from japols_jax.geometry.homography import Shape, lattice, magnification, transf
 from japols_jax.geometry.warping import project, sample
 
 _CANDIDATES = 6
-_STENCIL = np.array([[-1, 1, -1, 1], [-1, -1, 1, 1]], np.float32)[..., None] / 2
+_STENCIL = np.array([[-1, 1, -1, 1], [-1, -1, 1, 1]], np.float32) / 2
+_MEAN_AND_RISES = np.vstack([np.full(4, 0.25, np.float32), _STENCIL])
 
 
 class Level(NamedTuple):
@@ -52,13 +53,13 @@ def read(level: Level, frame_from_scene: np.ndarray, probes: Probes) -> Readings
     """Read each frame at the four corners of a square around each of its probes. Mid-grey reads as 0."""
 
     def read_frame(image: jax.Array, weight: jax.Array, transform: jax.Array, points: jax.Array) -> Readings:
-        x, y = project(transform, *(points[:, None] + level.stencil * _STENCIL))
-        a, b, c, d = sample(image[..., None], x, y)[..., 0] / white_level(image.dtype)
+        x, y = project(transform, *(points[:, None] + level.stencil * _STENCIL[..., None]))
+        corners = sample(image[..., None], x, y)[..., 0] / white_level(image.dtype)
+        value, rise_x, rise_y = jnp.matmul(_MEAN_AND_RISES, corners, precision="highest")
         x, y = (x[0] + x[3]) / 2, (y[0] + y[3]) / 2
         # Near its border a blurred frame shows its own mirror image.
         mask = border_ramp(x, y, image.shape, 1.5 * level.blur + 1) * sample(weight[..., None], x, y)[..., 0]
-        run = 2 * level.stencil
-        return Readings((a + b + c + d) / 4 - 0.5, (b - a + d - c) / run, (c - a + d - b) / run, mask)
+        return Readings(value - 0.5, rise_x / level.stencil, rise_y / level.stencil, mask)
 
     readings = jax.vmap(read_frame)(level.images, level.weights, frame_from_scene, probes.points)
     return readings._replace(mask=jnp.where(probes.used, readings.mask, 0))
