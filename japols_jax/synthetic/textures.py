@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from japols_jax.geometry.homography import Shape, pixel_grid, resize
+from japols_jax.geometry.homography import Shape, resize
 
 # Grass, leaves, soil, sand, asphalt, concrete, brick, rock, water.
 _EARTH = np.array(
@@ -119,7 +119,8 @@ def stripes(rng: Generator, shape: Shape, base: np.ndarray | None = None) -> np.
     """Straight or wavy bands: planks, furrows, road markings or cloth."""
     base = colour(rng) if base is None else base
     angle, period = rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)]), log_uniform(rng, 7, 90)
-    phase = pixel_grid(shape) @ np.array([np.cos(angle), np.sin(angle)], np.float32) * (2 * np.pi / period)
+    y, x = np.ogrid[: shape[0], : shape[1]]
+    phase = ((x * np.cos(angle) + y * np.sin(angle)) * (2 * np.pi / period)).astype(np.float32)
     phase += log_uniform(rng, 0.02, 1.5) * fractal_noise(rng, shape, 64, 0.4)
     return weathered(rng, blend(base, colour(rng, 0.3), (np.sin(phase) - rng.uniform(0, 0.95)) * period / 6))
 
@@ -132,7 +133,9 @@ def sky(rng: Generator, shape: Shape, overcast: float = 0.0) -> np.ndarray:
     return blend(clear, np.full(3, 0.97 - 0.15 * overcast, np.float32), 0.7 * clouds - 0.25 + 2 * overcast)
 
 
-def photo_crop(rng: Generator, shape: Shape, photos: Sequence[np.ndarray]) -> np.ndarray:
+def photo_crop(
+    rng: Generator, shape: Shape, photos: Sequence[np.ndarray], base: np.ndarray | None = None
+) -> np.ndarray:
     """A turned, scaled and recoloured part of one of the uint8 RGB `photos`, mirrored where it is too small."""
     photo = photos[rng.integers(len(photos))]
     step = log_uniform(rng, 0.7, 2.5)
@@ -144,7 +147,7 @@ def photo_crop(rng: Generator, shape: Shape, photos: Sequence[np.ndarray]) -> np
     turn[:, 2] += (np.array(shape) - part.shape[:2])[::-1] / 2
     crop = cv2.warpAffine(part, turn, shape[::-1], borderMode=cv2.BORDER_REFLECT).astype(np.float32)
     mean = np.array(cv2.mean(crop)[:3]) + 1
-    tint = mean / 255 + rng.random() * (colour(rng) - mean / 255)
+    tint = mean / 255 + rng.random() * ((colour(rng) if base is None else base) - mean / 255)
     contrast = rng.uniform(0.7, 1.6)
     return np.clip(cv2.transform(crop, np.c_[np.diag(contrast * tint / mean), (1 - contrast) * tint]), 0, 1)
 
@@ -154,7 +157,7 @@ def texture(
 ) -> np.ndarray:
     """A random texture with detail in it. Where uint8 RGB `photos` are given, a third are crops of those."""
     if len(photos) and rng.random() < 1 / 3:
-        return photo_crop(rng, shape, photos)
+        return photo_crop(rng, shape, photos, base)
     kinds = (mottled, mottled, dead_leaves, dead_leaves, foliage, foliage, bricks, stripes)
     return kinds[rng.integers(len(kinds))](rng, shape, base)
 
