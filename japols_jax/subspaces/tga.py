@@ -10,7 +10,8 @@ from jax import Array, lax
 from japols_jax.subspaces.subspace import Subspace, divide, learn_each, map_columns, matmul, take_columns, unit
 from japols_jax.subspaces.trimming import trimmed_mean
 
-_POWER_STEPS = 3
+_POWER_STEPS = 6
+_REHEARSAL_COLUMNS = 8192
 _MOST_ROUNDS = 50  # Trimming can make the signs cycle.
 
 
@@ -45,10 +46,10 @@ def _search(data: Array, seen: Array | None, k: int, trim: float) -> tuple[Array
     """The mean and k directions, and for each the rows' signs and coefficients, which are all 1 for the mean."""
 
     def peel(residual: Array, is_mean: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-        signs, direction = _settle(residual, seen, is_mean, trim)
+        signs, direction, agreement = _settle(residual, seen, is_mean, trim)
         square = direction * direction
         energy = square.sum() if seen is None else matmul(seen.astype(square.dtype), square)
-        coefficients = jnp.where(is_mean, 1, divide(matmul(residual, direction), energy))
+        coefficients = jnp.where(is_mean, 1, divide(agreement, energy))
         residual = residual - coefficients[:, None] * direction
         return residual if seen is None else jnp.where(seen, residual, 0), (direction, signs, coefficients)
 
@@ -59,42 +60,59 @@ def _replay(signs: Array, coefficients: Array, trim: float, data: Array, seen: A
     """What `_search` would find in these columns if it came to the same signs and coefficients."""
 
     def peel(residual: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        direction = trimmed_mean(step[0][:, None] * residual, seen, trim)
+        direction = trimmed_mean(residual, seen, trim, step[0])
         return residual - step[1][:, None] * direction, direction
 
     return lax.scan(peel, data, (signs, coefficients))[1]
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(3,))
-def _settle(residual: Array, seen: Array | None, is_mean: Array, trim: float) -> tuple[Array, Array]:
-    """Signs, and the trimmed mean of the rows flipped by them, once no sign changes."""
+def _average(residual: Array, seen: Array | None, signs: Array, trim: float) -> tuple[Array, Array, Array]:
+    """The signs, the trimmed mean of the rows flipped by them, and each row's product with that direction."""
+    direction = trimmed_mean(residual, seen, trim, signs)
+    return signs, direction, matmul(residual, direction)
 
-    def signs_of(agreement: Array) -> Array:
-        return jnp.where(is_mean | (agreement >= 0), 1, -1).astype(residual.dtype)
+
+@partial(jax.custom_jvp, nondiff_argnums=(3,))
+def _settle(residual: Array, seen: Array | None, is_mean: Array, trim: float) -> tuple[Array, Array, Array]:
+    """`_average` once no sign changes."""
+
+    def next_signs(signs: Array, agreement: Array) -> Array:
+        return jnp.where(is_mean, 1, jnp.where(agreement == 0, signs, jnp.sign(agreement)))
 
     def improve(state: tuple) -> tuple:
-        rounds, _, signs, _ = state
-        direction = trimmed_mean(signs[:, None] * residual, seen, trim)
-        return rounds + 1, signs, signs_of(matmul(residual, direction)), direction
+        rounds, signs, _, agreement = state
+        return rounds + 1, *_average(residual, seen, next_signs(signs, agreement), trim)
 
     def changing(state: tuple) -> Array:
-        return (state[0] < _MOST_ROUNDS) & jnp.any(state[1] != state[2])
+        rounds, signs, _, agreement = state
+        return (rounds == 0) | (rounds < _MOST_ROUNDS) & jnp.any(next_signs(signs, agreement) != signs)
 
-    start = signs_of(_leading_scores(residual, jnp.where(is_mean, 0, _POWER_STEPS)))
-    _, signs, _, direction = lax.while_loop(changing, improve, (0, -start, start, jnp.zeros_like(residual[0])))
-    return signs, direction
+    n, d = residual.shape
+    if d > 4 * _REHEARSAL_COLUMNS:
+        # Most rounds can be spent on a few columns. An odd stride that 3 does not divide visits every colour.
+        stride = d // _REHEARSAL_COLUMNS // 6 * 6 + 5
+        few, few_seen = jax.tree.map(lambda x: lax.slice_in_dim(x, 0, d, stride, 1), (residual, seen))
+        signs, _, agreement = _settle(few, few_seen, is_mean, trim)
+    else:
+        signs = np.random.default_rng(0).choice([-1, 1], n).astype(residual.dtype)
+        agreement = _leading_scores(residual)
+    return lax.while_loop(changing, improve, (0, signs, jnp.zeros(d, residual.dtype), agreement))[1:]
 
 
 @_settle.defjvp
 def _settle_jvp(trim: float, primals: tuple, tangents: tuple) -> tuple:
-    # The signs are locally constant, so only the last trimmed mean carries a derivative.
+    # The signs are locally constant, so only the last round carries a derivative.
     residual, seen, is_mean = primals
-    signs, _ = _settle(lax.stop_gradient(residual), seen, is_mean, trim)
-    return jax.jvp(lambda rows: (signs, trimmed_mean(signs[:, None] * rows, seen, trim)), (residual,), tangents[:1])
+    signs = _settle(lax.stop_gradient(residual), seen, is_mean, trim)[0]
+    return jax.jvp(lambda rows: _average(rows, seen, signs, trim), (residual,), tangents[:1])
 
 
-def _leading_scores(residual: Array, steps: Array) -> Array:
+def _leading_scores(residual: Array) -> Array:
     """Roughly, the rows' scores on the first principal axis of the rows at unit length, where none can dominate."""
     square = jnp.einsum("nd,nd->n", residual, residual)
     start = np.random.default_rng(0).standard_normal(len(residual)).astype(residual.dtype) * jnp.sqrt(square)
-    return lax.fori_loop(0, steps, lambda _, x: matmul(residual, unit(matmul(divide(x, square), residual))), start)
+
+    def power_step(_: Array, scores: Array) -> Array:
+        return matmul(residual, unit(matmul(divide(scores, square), residual)))
+
+    return lax.fori_loop(0, _POWER_STEPS, power_step, start)

@@ -1,61 +1,73 @@
 """Trimmed means by sorting networks, which vectorise over columns where XLA's CPU sort does not."""
 
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from japols_jax.subspaces.subspace import map_columns
+from japols_jax.subspaces.subspace import map_columns, matmul
 
 # A network written out runs three times faster than a loop over its stages, but beyond this it compiles for seconds.
 _MOST_ROWS_UNROLLED = 80
 
 
 @partial(jax.jit, static_argnames="trim")
-def trimmed_mean(data: Array, seen: Array | None, trim: float) -> Array:
-    """The (d,) mean of each column of (n, d) `data` without its extremes.
+def trimmed_mean(data: Array, seen: Array | None, trim: float, signs: Array | None = None) -> Array:
+    """The (d,) mean of each column of (n, d) `data` without its extremes, after multiplying its rows by `signs`.
 
     Of a column's m seen entries, round(m * trim / 2) are dropped at each end, but never all: `trim` = 1 gives the
     median. A column with no seen entry gives zero.
     """
-    if len(data) <= _MOST_ROWS_UNROLLED:
-        return _middle_mean(data, seen, trim)
-    return map_columns(lambda block, mask: _middle_mean(block, mask, trim)[None], data, seen, 1)[0]
-
-
-def _middle_mean(data: Array, seen: Array | None, trim: float) -> Array:
-    n, d = data.shape
-    if seen is None:
-        cut = min(int(n * trim / 2 + 0.5), (n - 1) // 2)
-        return sum(_sorted_rows(data)[cut : n - cut], jnp.zeros(d, data.dtype)) / (n - 2 * cut)
-    count = jnp.ones(n, data.dtype) @ seen.astype(data.dtype)
-    first = jnp.maximum(jnp.minimum(jnp.floor(count * (trim / 2) + 0.5), jnp.floor((count - 1) / 2)), 0)
-    stop = count - first
-    total = zero = jnp.zeros(d, data.dtype)
-    for rank, row in enumerate(_sorted_rows(jnp.where(seen, data, jnp.inf))):
-        place = lax.full_like(row, rank)
-        total = lax.add(total, lax.select(lax.bitwise_and(lax.ge(place, first), lax.lt(place, stop)), row, zero))
-    return total / jnp.maximum(stop - first, 1)
-
-
-def _sorted_rows(data: Array) -> list[Array]:
-    """The rows of `data` after each column is sorted."""
-    n = len(data)
-    if n > _MOST_ROWS_UNROLLED:
-
-        def exchange(block: Array, partner: Array) -> tuple[Array, None]:
-            other = block.at[partner].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            return jnp.where((other < block) == (partner > np.arange(n, dtype=np.int32))[:, None], other, block), None
-
-        return list(jnp.unstack(lax.scan(exchange, data, _partners(n))[0]))
+    if len(data) > _MOST_ROWS_UNROLLED:
+        return map_columns(lambda block, mask: _looped(block, mask, trim, signs)[None], data, seen, 1)[0]
+    # Row by row from the start, all of this becomes one loop over the columns with no array in between.
     rows = list(jnp.unstack(data))
-    for partner in _partners(n).tolist():
+    if signs is not None:
+        rows = [lax.mul(row, sign) for row, sign in zip(rows, jnp.unstack(signs), strict=True)]
+    if seen is None:
+        first = min(int(len(rows) * trim / 2 + 0.5), (len(rows) - 1) // 2)
+        middle = _sorted(rows)[first : len(rows) - first]
+        return reduce(lax.add, middle) / len(middle)
+    masks = jnp.unstack(seen)
+    first, stop = _kept_ranks(reduce(lax.add, [mask.astype(data.dtype) for mask in masks]), trim)
+    rows = _sorted([jnp.where(mask, row, jnp.inf) for mask, row in zip(masks, rows, strict=True)])
+    kept = [jnp.where((first <= rank) & (rank < stop), row, 0) for rank, row in enumerate(rows)]
+    return reduce(lax.add, kept) / jnp.maximum(stop - first, 1)
+
+
+def _kept_ranks(count: Array, trim: float) -> tuple[Array, Array]:
+    first = jnp.maximum(jnp.floor(jnp.minimum(count * (trim / 2) + 0.5, (count - 1) / 2)), 0)
+    return first, count - first
+
+
+def _sorted(rows: list[Array]) -> list[Array]:
+    """The rows after each column is sorted."""
+    for partner in _partners(len(rows)).tolist():
         for low, high in enumerate(partner):
             if low < high:
-                rows[low], rows[high] = lax.min(rows[low], rows[high]), lax.max(rows[low], rows[high])
+                # Twice as fast as lax.min and lax.max, which must look for NaN.
+                a, b = rows[low], rows[high]
+                in_order = lax.lt(a, b)
+                rows[low], rows[high] = lax.select(in_order, a, b), lax.select(in_order, b, a)
     return rows
+
+
+def _looped(data: Array, seen: Array | None, trim: float, signs: Array | None) -> Array:
+    """`trimmed_mean` by a loop over the network's stages."""
+    rank, ones = np.arange(len(data), dtype=np.int32)[:, None], jnp.ones(len(data), data.dtype)
+    seen = jnp.ones(data.shape, bool) if seen is None else seen
+
+    def exchange(block: Array, partner: Array) -> tuple[Array, None]:
+        other = block.at[partner].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return jnp.where((other < block) == (partner[:, None] > rank), other, block), None
+
+    data = jnp.where(seen, data if signs is None else signs[:, None] * data, jnp.inf)
+    data = lax.scan(exchange, data, _partners(len(data)))[0]
+    first, stop = _kept_ranks(matmul(ones, seen.astype(data.dtype)), trim)
+    kept = (first <= rank.astype(data.dtype)) & (rank.astype(data.dtype) < stop)
+    return matmul(ones, jnp.where(kept, data, 0)) / jnp.maximum(stop - first, 1)
 
 
 @cache
