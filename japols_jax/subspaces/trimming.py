@@ -30,10 +30,11 @@ def trimmed_mean(data: Array, seen: Array | None, trim: float, signs: Array | No
         first = min(int(len(rows) * trim / 2 + 0.5), (len(rows) - 1) // 2)
         middle = _sorted(rows)[first : len(rows) - first]
         return reduce(lax.add, middle) / len(middle)
-    masks = jnp.unstack(seen)
-    first, stop = _kept_ranks(reduce(lax.add, [mask.astype(data.dtype) for mask in masks]), trim)
-    rows = _sorted([jnp.where(mask, row, jnp.inf) for mask, row in zip(masks, rows, strict=True)])
-    kept = [jnp.where((first <= rank) & (rank < stop), row, 0) for rank, row in enumerate(rows)]
+    zero, one, infinity = (lax.full_like(rows[0], value) for value in (0, 1, np.inf))
+    rows = [lax.select(mask, row, infinity) for mask, row in zip(jnp.unstack(seen), rows, strict=True)]
+    # Counted from `seen`, the tests on rank would be hoisted out of a caller's loop, as one kernel for each row.
+    first, stop = _kept_ranks(reduce(lax.add, [lax.select(lax.lt(row, infinity), one, zero) for row in rows]), trim)
+    kept = [jnp.where((first <= rank) & (rank < stop), row, 0) for rank, row in enumerate(_sorted(rows))]
     return reduce(lax.add, kept) / jnp.maximum(stop - first, 1)
 
 
