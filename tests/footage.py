@@ -67,6 +67,21 @@ def uneven_milliseconds(count):
     return np.cumsum([0, *np.resize([20, 70, 33, 120, 41], count - 1)])
 
 
+def trimmed_video(frames, folder):
+    """Trimmed without re-encoding: an edit list hides the first three frames."""
+    return write_video([*frames[:-4:-1], *frames], folder, milliseconds=np.arange(-3, len(frames)) * 1000 // RATE)
+
+
+def joined_late(frames, folder):
+    """A broadcast recording that begins between two key frames."""
+    options = {"g": "4", "bf": "0", "sc_threshold": "0"}
+    path = write_video([*frames[:4], *frames], folder, "broadcast.ts", options=options)
+    with av.open(path) as container:
+        second = [packet.pos for packet in container.demux()][1]
+    path.write_bytes(path.read_bytes()[second:])
+    return path
+
+
 def hdr_video(frames, folder, transfer):
     """Ordinary footage placed in BT.2100, with its white at 203 nits."""
     xyz_from_709 = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
@@ -103,8 +118,9 @@ def interlaced_video(frames, folder):
     with av.open(f"file:{folder / 'camcorder.ts'}", "w") as container:
         stream = container.add_stream("libx264", RATE, CODEC_OPTIONS["libx264"] | options)
         stream.height, stream.width, stream.pix_fmt = height, width, "yuv422p"
+        stream.codec_context.colorspace = MATRIX_CODES["ITU709"]
         for index, image in enumerate(woven(frames)):
-            frame = av.VideoFrame.from_ndarray(image).reformat(format="yuv422p")
+            frame = av.VideoFrame.from_ndarray(image).reformat(format="yuv422p", dst_colorspace="ITU709")
             frame.pts = index
             graph.vpush(frame)
             container.mux(stream.encode(graph.vpull()))
@@ -232,6 +248,8 @@ BUILDERS = {
     "mirrored": partial(turned_video, quarter_turns=0, mirrored=True),
     "mirrored-90": partial(turned_video, quarter_turns=1, mirrored=True),
     "variable-rate": lambda frames, folder: write_video(frames, folder, milliseconds=uneven_milliseconds(len(frames))),
+    "trimmed": trimmed_video,
+    "joined-late": joined_late,
     "hevc-10-bit": partial(write_video, codec="libx265", pixels="yuv420p10le"),
     "hdr-pq": partial(hdr_video, transfer="pq"),
     "hdr-hlg": partial(hdr_video, transfer="hlg"),

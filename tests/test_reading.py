@@ -78,7 +78,7 @@ def test_footage_reads_as_the_clean_clip(name, frames, tmp_path, capfd):
     times = uneven_milliseconds(COUNT) / 1000 if name == "variable-rate" else np.arange(COUNT) / RATE
     np.testing.assert_allclose([record.time for record in clip.records], times, atol=1e-6)
     assert clip.rate == pytest.approx(1 / np.diff(times).mean(), rel=0.1)
-    assert clip.expected in (COUNT, None)
+    assert clip.expected in (COUNT + 3 * (name in ("trimmed", "joined-late")), None)
     assert capfd.readouterr().err == ""
 
 

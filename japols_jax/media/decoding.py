@@ -165,8 +165,8 @@ class VideoClip(Clip):
             held_back, whole = [], False
         if not whole:  # The frames kept for reordering may belong after ones that were cut off.
             held_back = held_back[: max(len(held_back) - stream.codec_context.reorder_depth, 0)]
-        yield from held_back
         shown = max([shown or 0, *(frame.pts or 0 for frame in held_back)])
+        yield from held_back
         # PyAV hides an error that follows a good frame while the decoder drains; then the last frames never come.
         if not whole or (sent - shown) * (stream.time_base or 0) > 1.5 * self._period:
             yield None

@@ -45,6 +45,8 @@ class ImageFile:
         with self._opened() as image:
             if self.deep:
                 return self.orientation.upright(self._deep_pixels())
+            if mode == "RGB" and image.format in ("JPEG", "MPO") and image.mode != "CMYK":  # Spares Pillow's copies.
+                return self.orientation.upright(self._by_opencv(cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION))
             if mode == "RGB":
                 image.info.pop("transparency", None)  # Pillow warns when it has to drop a palette's itself.
             return self.orientation.upright(np.array(image if mode == image.mode else image.convert(mode)))
@@ -64,11 +66,16 @@ class ImageFile:
         except _UNREADABLE as error:
             raise UnreadableImageError(self.path) from error
 
+    def _by_opencv(self, flags: int) -> np.ndarray:
+        # From memory, because `imread` fills a truncated JPEG with grey.
+        pixels = cv2.imdecode(np.fromfile(self.path, np.uint8), flags)
+        if pixels is None:
+            raise UnreadableImageError(self.path)
+        return pixels
+
     def _deep_pixels(self) -> np.ndarray:
         # Pillow keeps only the high byte of 16-bit colour, which leaves 4 bits of 12.
-        stored = cv2.imdecode(np.fromfile(self.path, np.uint8), cv2.IMREAD_UNCHANGED)
-        if stored is None:
-            raise UnreadableImageError(self.path)
+        stored = self._by_opencv(cv2.IMREAD_UNCHANGED)
         return np.nan_to_num(np.dstack([stored] * 3) if stored.ndim == 2 else stored[..., 2::-1], posinf=0, neginf=0)
 
 
