@@ -1,20 +1,23 @@
 """The method from end to end: learn a scene, separate frames with it, measure the camera's motion."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from operator import length_hint
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from japols_jax.alignment.camera_path import CameraPath, as_pose
-from japols_jax.alignment.tracking import Fix, Tracked, track
+from japols_jax.alignment.camera_path import CameraPath, as_pose, as_poses
+from japols_jax.alignment.tracking import Fix, Tracked, chain, track
 from japols_jax.config import Config
 from japols_jax.errors import InputError
 from japols_jax.foreground import masks
 from japols_jax.foreground.motion import Moving, measure_motion
+from japols_jax.geometry.homography import resizing
 from japols_jax.progress import Progress, silent
 from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.scene.atlas import learn_atlas
@@ -66,8 +69,72 @@ def run(
     return model, _separate(model, moving, config, backgrounds, new_footage=False)
 
 
-def panoramas(model: Model) -> Iterator[Panorama]:
+def separate(
+    model: Model,
+    frames: Frames,
+    config: Config | None = None,
+    *,
+    ignore: np.ndarray | None = None,
+    backgrounds: Wanted = True,
+    progress: Progress = silent,
+) -> Iterator[Separation]:
+    """Separate footage that the model may never have seen, as it streams in."""
+    from japols_jax.locating.placing import locate
+
+    config = config or model.config
+    shrunk = _views(frames, replace(config, lines=min(model.shape)), ignore, progress, "separating")
+    moving = measure_motion(ahead(locate(model, shrunk, config)), config.foreground)
+    return _separate(model, moving, config, backgrounds, new_footage=True)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The camera's motion through a clip."""
+
+    poses: list[Pose]
+    model: Model | None
+    """What `panoramas` paints the mosaic from, unless none was asked for."""
+
+
+def align(
+    frames: Frames,
+    config: Config | None = None,
+    *,
+    method: Literal["direct", "cnn", "lstm"] = "direct",
+    weights: Path | None = None,
+    ignore: np.ndarray | None = None,
+    mosaic: bool = True,
+    progress: Progress = silent,
+) -> Alignment:
+    """Measure the camera's motion, against keyframes (`direct`) or with a sequence network and its `weights`."""
+    config = config or Config()
+    shrunk = _views(frames, config, ignore, progress, "tracking")
+    if method == "direct":
+        if weights is not None:
+            raise InputError("the direct method has no weights: choose the method cnn or lstm, or leave them out")
+        tracked = track(shrunk)
+    else:
+        from japols_jax.sequence.estimating import estimate_motion
+
+        # The mosaic is to show the network's own work, so nothing refines it.
+        unrefined = replace(config.alignment, close_loops=False, start="tracker", jointly=False, refine=False)
+        config, tracked = (
+            replace(config, alignment=unrefined),
+            chain(shrunk, partial(estimate_motion, method=method, weights=weights)),
+        )
+    if not mosaic:
+        path = CameraPath(config.alignment.close_loops)
+        deque(path.record(tracked), maxlen=0)
+        return Alignment(as_poses(path.finish(), resizing(path.size, path.shape)), None)
+    seen = survey(tracked, config)
+    return Alignment(as_poses(seen.fixes, resizing(seen.size, seen.shape)), _learn(seen, config, progress)[0])
+
+
+def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
     """Each scene without its foreground."""
+    model = learnt.model if isinstance(learnt, Alignment) else learnt
+    if model is None:
+        raise ValueError("expected an alignment made with mosaic=True")
     return (panorama(samples, path, model.size) for samples, path in zip(model.samples, model.paths, strict=True))
 
 
@@ -99,7 +166,8 @@ def _separate(
         view, fix = judged.frame.tracked.view, judged.frame.tracked.fix
         mask = masks.mask(earlier, judged, later, config.foreground)
         wanted = backgrounds(view.index) if callable(backgrounds) else backgrounds
-        pose = as_pose(fix, earlier[0].frame.tracked.fix if earlier else None, view.shape, view.full.shape[:2])
+        resizings = resizing(view.full.shape, view.shape), resizing(model.size, model.shape)
+        pose = as_pose(fix, earlier[0].frame.tracked.fix if earlier else None, *resizings)
         return Separation(view.full, mask, background(judged, mask) if wanted else None, pose)
 
     judged = in_parallel(partial(judge, model, config, new_footage), frames)

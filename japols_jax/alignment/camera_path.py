@@ -9,7 +9,7 @@ import numpy as np
 from japols_jax.alignment.loops import KeyframeGraph
 from japols_jax.alignment.tracking import Fix, Tracked
 from japols_jax.errors import InputError
-from japols_jax.geometry.homography import Shape, normalised, rescaled
+from japols_jax.geometry.homography import normalised
 from japols_jax.results import Pose
 from japols_jax.shelf import Shelf
 
@@ -62,16 +62,23 @@ def _bridged(fixes: list[Fix]) -> list[Fix]:
     return fixes
 
 
-def as_pose(fix: Fix, previous: Fix | None, shape: Shape, size: Shape, scene_size: Shape | None = None) -> Pose:
-    """A fix at the working `shape` as users see it, in the pixels of frames of `size`."""
+def as_pose(fix: Fix, previous: Fix | None, frame_from_input: np.ndarray, scene_from_input: np.ndarray) -> Pose:
+    """A fix in input pixels, given the resizings to the working size of its frame and of the scene's reference frame."""
     here, step = fix.scene_from_frame, None
     if here is not None and previous and previous.scene == fix.scene and previous.scene_from_frame is not None:
-        step = normalised(rescaled(np.linalg.solve(previous.scene_from_frame, here), shape, size))
+        step = normalised(np.linalg.solve(previous.scene_from_frame @ frame_from_input, here @ frame_from_input))
     return Pose(
         fix.scene,
         fix.status,
         step,
-        None if here is None else normalised(rescaled(here, shape, size)),
-        None if fix.error is None else fix.error * size[0] / shape[0],
+        None if here is None else normalised(np.linalg.solve(scene_from_input, here @ frame_from_input)),
+        None if fix.error is None else float(fix.error / frame_from_input[0, 0]),
         fix.planar,
     )
+
+
+def as_poses(fixes: list[Fix], working_from_input: np.ndarray) -> list[Pose]:
+    return [
+        as_pose(fix, last, working_from_input, working_from_input)
+        for last, fix in zip([None, *fixes], fixes, strict=False)
+    ]

@@ -1,8 +1,9 @@
 """Following the camera through a clip, against keyframes, across gaps and up to each cut."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import tee
 
 import cv2
 import numpy as np
@@ -16,7 +17,7 @@ from japols_jax.alignment.registration import (
     register,
     relief,
 )
-from japols_jax.geometry.homography import overlap
+from japols_jax.geometry.homography import overlap, rescaled
 from japols_jax.results import Status
 from japols_jax.streams import windows
 from japols_jax.views import View
@@ -43,6 +44,8 @@ class Fix:
     planar: bool = True
     recognised: bool = True
     """False for a frame, such as a black one, in which the scene could not be made out."""
+    take: int = 0
+    """Frames that share it were followed from one to the next. There is no flow between separate photographs."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,15 @@ def track(views: Iterable[View]) -> Iterator[Tracked]:
             if any(map(fresh.recognises, later)):
                 scene, shot, fix = scene + 1, fresh, Fix(scene + 1, "ok", np.eye(3), is_keyframe=True)
         yield Tracked(frame.view, fix or Fix(max(scene, 0), "lost", recognised=False))
+
+
+def chain(views: Iterable[View], steps: Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]) -> Iterator[Tracked]:
+    """Place each view by chaining the `previous_from_frame` that `steps` gives for each input-sized frame."""
+    measured, waiting = tee(views)
+    scene_from_frame = np.eye(3)
+    for step, view in zip(steps(view.full for view in measured), waiting, strict=True):
+        scene_from_frame = scene_from_frame @ rescaled(step, view.full.shape[:2], view.shape)
+        yield Tracked(view, Fix(0, "ok", scene_from_frame))
 
 
 def _keyframe(frame: _Frame, scene_from_frame: np.ndarray) -> _Keyframe:

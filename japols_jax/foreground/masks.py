@@ -1,7 +1,6 @@
 """From a frame's evidence to its mask: log-odds, steadied over time and fitted to the image's edges."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
@@ -13,7 +12,6 @@ from japols_jax.config import ForegroundConfig
 from japols_jax.foreground import motion, network
 from japols_jax.foreground.evidence import gather
 from japols_jax.geometry.homography import resize
-from japols_jax.streams import windows
 
 CERTAIN = 6.0
 """Log-odds are clipped here, so that one confident frame cannot outvote its neighbours."""

@@ -27,8 +27,6 @@ FAR = 2
 """Flow is measured one frame back, for fast movers, and this many frames on, for slow ones."""
 CARRY = 5
 """Evidence is carried back from this many later frames."""
-LARGEST_STEP = 0.25
-"""Frames further apart than this share of their width are separate photographs, with no flow between them."""
 
 # The channels of a frame's motion maps. All are int8, with 127 standing for 1.
 NEAR_FLOW, FAR_FLOW = slice(0, 2), slice(2, 4)
@@ -80,11 +78,10 @@ def velocity(maps: np.ndarray) -> np.ndarray:
 
 def other_from_frame(other: Tracked, frame: Tracked) -> np.ndarray | None:
     """The camera's motion between two frames, if they are neighbours in one shot."""
-    if other.fix.scene != frame.fix.scene or other.fix.scene_from_frame is None or frame.fix.scene_from_frame is None:
+    here, there = frame.fix.scene_from_frame, other.fix.scene_from_frame
+    if here is None or there is None or (other.fix.scene, other.fix.take) != (frame.fix.scene, frame.fix.take):
         return None
-    matrix, middle = np.linalg.solve(other.fix.scene_from_frame, frame.fix.scene_from_frame), centre(frame.view.shape)
-    step = np.linalg.norm(transform_points(matrix, middle[None]) - middle) / max(frame.view.shape)
-    return matrix if step < LARGEST_STEP else None
+    return np.linalg.solve(there, here) if frame.fix.recognised and other.fix.recognised else None
 
 
 def positions_in(other: Tracked, frame: Moving) -> np.ndarray | None:

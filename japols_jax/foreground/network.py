@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
 def layer_shapes() -> dict[str, tuple[int, int]]:
     """Each layer's (inputs, outputs); a 3x3 convolution has nine inputs for each channel."""
     top = WIDTHS[0]
-    shapes = {"fine": (CELL * CELL * _FINE, top), "coarse": (_COARSE + _FINE, top), "head": (9 * top, 32)}
+    shapes = {"fine": (CELL * CELL * _FINE, top), "coarse": (_COARSE, top), "head": (9 * top, 32)}
     for level, width in enumerate(WIDTHS):
         shapes |= {f"down{level}a": (9 * width, width), f"down{level}b": (9 * width, width)}
         if level:
@@ -69,8 +69,8 @@ def _flat(cells: jax.Array) -> jax.Array:
     return cells.reshape(*cells.shape[:3], -1)
 
 
-def _features(evidence: Evidence, cells: tuple[int, int]) -> tuple[jax.Array, jax.Array]:
-    """(n, h, w, 8 x 16) planes of the pixels in each cell, and the cells' own channels."""
+def _features(evidence: Evidence, cells: tuple[int, int]) -> tuple[list[jax.Array], jax.Array]:
+    """(n, h, w, 16) planes of the pixels in each cell, and the cells' own channels."""
 
     def padded(image: np.ndarray, side: int) -> jax.Array:
         more = [(0, 0), (0, cells[0] * side - image.shape[1]), (0, cells[1] * side - image.shape[2]), (0, 0)]
@@ -107,11 +107,17 @@ def _features(evidence: Evidence, cells: tuple[int, int]) -> tuple[jax.Array, ja
     ]
     inside = padded(jnp.ones((*evidence.place.shape[:3], 1)), 1)
     coarse = [padded(evidence.motion, 1) / 64, bounded(noise, 8), place[..., 1:] / 128, inside]
-    return jnp.stack(fine, 3), jnp.concatenate(coarse, -1)
+    return fine, jnp.concatenate(coarse, -1)
 
 
 def log_odds(weights: Weights, evidence: Evidence) -> jax.Array:
     """(n, h, w) foreground log-odds for a batch of evidence."""
+    height, width = evidence.frame.shape[1:3]
+    return _from_cells(cell_log_odds(weights, evidence), CELL)[:, :height, :width, 0]
+
+
+def cell_log_odds(weights: Weights, evidence: Evidence) -> jax.Array:
+    """The same on the coarse grid, padded to whole blocks of 16 cells, with each cell's 16 pixels on the last axis."""
 
     def layer(name: str, x: jax.Array) -> jax.Array:
         matrix = weights[name]
@@ -129,9 +135,7 @@ def log_odds(weights: Weights, evidence: Evidence) -> jax.Array:
     smallest = 2 ** (len(WIDTHS) - 1)
     height, width = (-(-side // smallest) * smallest for side in evidence.place.shape[1:3])
     fine, coarse = _features(evidence, (height, width))
-    means = fine.mean(-1)
-    detail = fine - means[..., None]
-    x = layer("fine", _flat(detail)) + layer("coarse", jnp.concatenate([coarse, means], -1))
+    x = layer("fine", jnp.concatenate(fine, -1)) + layer("coarse", coarse)
     skips = []
     for level in range(len(WIDTHS)):
         if level:
@@ -143,5 +147,7 @@ def log_odds(weights: Weights, evidence: Evidence) -> jax.Array:
         x = x + layer(f"up{level}", relu(x))
     head = layer("head", relu(x))
     # Each cell also says how its pixels' own features split it, which puts edges where the image has them.
-    pixels = head[..., :16] + head[..., 16:17] + (head[..., 17 : 17 + _FINE, None] * detail).sum(3)
-    return _from_cells(pixels, CELL)[:, : evidence.frame.shape[1], : evidence.frame.shape[2], 0]
+    pixels = head[..., :16] + head[..., 16:17]
+    for index, plane in enumerate(fine, 17):
+        pixels += head[..., index, None] * (plane @ (np.eye(16, dtype=np.float32) - 1 / 16))
+    return pixels

@@ -31,10 +31,10 @@ class OverlayFinder:
             self._furthest = offset
 
     def overlay(self) -> np.ndarray:
-        """(h, w) bool at the working size."""
+        """(h, w) uint8 at the working size: the overlay's grey levels, and 0 off it."""
         travel = np.hypot(*self._furthest)
         if travel < 3:
-            return np.zeros(self._darkest.shape, bool)
+            return np.zeros(self._darkest.shape, np.uint8)
         steady = (cv2.subtract(self._brightest, self._darkest) < STEADY).view(np.uint8)
         # Only an edge across the camera's path proves anything: a level horizon stays put in a pan.
         x, y = np.rint(2 * self._furthest / travel).astype(int)
@@ -42,4 +42,13 @@ class OverlayFinder:
         proof = steady & np.roll(steady, (y, x), (0, 1)) & contrast
         proof[:2] = proof[-2:] = proof[:, :2] = proof[:, -2:] = 0
         near = cv2.blur(proof.astype(np.float32), (25, 25)) > 0.01
-        return cv2.dilate(steady & near, np.ones((5, 5), np.uint8)) > 0
+        return np.maximum(self._darkest, 1) * cv2.dilate(steady & near, np.ones((5, 5), np.uint8))
+
+
+def shown(overlay: np.ndarray, grey: np.ndarray) -> np.ndarray:
+    """(h, w) bool: where a frame carries the overlay, which other footage of the same scene may lack."""
+    overlay = cv2.resize(overlay, grey.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    covered = overlay > 0
+    if covered.any() and np.corrcoef(overlay[covered], grey[covered])[0, 1] < 0.5:
+        covered[:] = False
+    return covered

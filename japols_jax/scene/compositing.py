@@ -43,6 +43,8 @@ class Painting:
         self.sketch = np.zeros((*self.cells, 3), np.uint8)
         """The picture so far on the grid of cells, which further samples match their exposure to."""
         self.sketched = np.zeros(self.cells, bool)
+        self.looked = np.zeros(self.cells, bool)
+        """The cells that some sample covers, if only with foreground."""
         self._sum = np.zeros((self.cells[0] * CELL, self.cells[1] * CELL, 4), np.float32)
 
     def paint(self, sample: Sample, *, opacity: float = 1.0, least_share: float = 0.0) -> bool:
@@ -56,6 +58,7 @@ class Painting:
         positions = self._positions(sample, coarse, x, y)
         rim = np.minimum(positions + 0.5, np.array(coarse[::-1], np.float32) - 0.5 - positions)
         within = np.clip(np.minimum(rim[..., 0], rim[..., 1]) / FEATHER, 0, 1)
+        self.looked[box] |= within > 0.5
         if (within * self.open[box]).sum() <= least_share * within.sum():
             return False
         alpha = within * pull(sample.clean.get(), positions) / np.float32(255)
@@ -143,7 +146,14 @@ def outline(scene_from_frame: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def fill(image: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """A smooth guess, the size of `image`, at what lies where the boolean image `known` is false."""
-    small = cells(image.shape[:2])
-    holes = resize(known * np.uint8(255), small) < 255
-    return resize(cv2.inpaint(resize(image, small), holes.view(np.uint8), 3, cv2.INPAINT_TELEA), image.shape)
+    """A smooth guess at all of `image` from its boolean `known` part: each gap takes the blur just wide enough to span it."""
+    sums = resize(cv2.merge([*cv2.split(image * known[..., None]), known * np.uint8(255)]), cells(known.shape))
+    pyramid = [sums.astype(np.float32)]
+    while min(pyramid[-1].shape[:2]) > 1:
+        pyramid.append(cv2.pyrDown(pyramid[-1]))
+    guess = pyramid.pop()
+    guess = np.broadcast_to(255 * guess.sum((0, 1)) / max(guess[..., 3].sum(), 1e-6), guess.shape).copy()
+    for level in pyramid[::-1]:
+        level = level / np.maximum(level[..., 3:] / 255, 0.5)
+        guess = level + (1 - level[..., 3:] / 255) * cv2.pyrUp(guess, dstsize=level.shape[1::-1])
+    return resize(cv2.convertScaleAbs(guess[..., :3]), image.shape)

@@ -26,4 +26,4 @@ class Model:
     paths: Sequence[np.ndarray]
     """For each scene, its frames' (n, 3, 3) `scene_from_frame`, NaN for a lost frame."""
     overlay: np.ndarray
-    """(h, w) bool: a burnt-in caption or logo."""
+    """(h, w) uint8: the grey levels of a burnt-in caption or logo, and 0 off it."""

@@ -87,10 +87,8 @@ def panorama(samples: Sequence[Sample], scene_from_frames: np.ndarray, size: Sha
     image, weight = painting.result()
     known = weight > 0.01
     image[~known] = 0
-    # What the painted area encloses was always hidden by something; the rest was never looked at.
-    outside = cv2.copyMakeBorder((~known).view(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=1)
-    hidden = cv2.floodFill(outside, None, (0, 0), 0)[1][1:-1, 1:-1] > 0
+    hidden = (resize(painting.looked * np.uint8(255), image.shape) > 127) & ~known
     if hidden.any():
-        image[hidden] = fill(image, ~hidden)[hidden]
+        image[hidden] = fill(image, known)[hidden]
     path = surface.pixels(scene_from_frames @ np.append(centre(shape), 1))
     return Panorama(image, path, "plane" if isinstance(surface, Plane) else "sphere")

@@ -11,6 +11,7 @@ from japols_jax.config import Config
 from japols_jax.foreground import masks
 from japols_jax.foreground.evidence import unsuspected
 from japols_jax.foreground.motion import Moving
+from japols_jax.foreground.overlays import shown
 from japols_jax.geometry.homography import resize, resizing
 from japols_jax.scene.atlas import Atlas, Expectation
 from japols_jax.scene.model import Model
@@ -45,7 +46,7 @@ def judge(model: Model, config: Config, new_footage: bool, frame: Moving) -> mas
     view, fix = frame.tracked.view, frame.tracked.fix
     if not fix.recognised or fix.scene_from_frame is None:
         return masks.Judged(frame, None, None)
-    usable = (view.usable > 0) & (resize(model.overlay.view(np.uint8), view.shape) == 0)
+    usable = (view.usable > 0) & ~shown(model.overlay, view.grey)
     odds, expected = _weigh(
         model.atlas, view.colour, frame.maps, usable, fix.scene, fix.scene_from_frame, config, new_footage
     )

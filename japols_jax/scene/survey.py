@@ -35,7 +35,7 @@ class Survey:
     maps: list[Stored] | None
     """Every frame's motion maps, unless there are too many."""
     overlay: np.ndarray
-    """(h, w) bool: a burnt-in caption or logo."""
+    """A burnt-in caption or logo, as `OverlayFinder.overlay` gives it."""
 
 
 def survey(frames: Iterable[Tracked], config: Config) -> Survey:
@@ -75,7 +75,7 @@ def survey(frames: Iterable[Tracked], config: Config) -> Survey:
 
 
 def _usable(candidate: Candidate, overlay: np.ndarray, shelf: Shelf) -> Stored:
-    usable = candidate.usable.get() * ~overlay
+    usable = candidate.usable.get() * (overlay == 0)
     return shelf.put((resize(usable, coarse_shape(usable.shape)) == 255) * np.uint8(255))
 
 
