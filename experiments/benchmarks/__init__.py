@@ -1,0 +1,1 @@
+"""The benchmark's cases, and the peers that they are timed beside."""

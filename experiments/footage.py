@@ -1,0 +1,95 @@
+"""Clips with truth, from disk or rendered, behind one interface, and the scoring of masks as they stream by."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from japols_jax import metrics, pipeline
+from japols_jax.config import Config
+from japols_jax.errors import InputError
+from japols_jax.geometry.homography import Shape
+from japols_jax.media.pictures import write_png
+from japols_jax.media.reading import read_clip
+from japols_jax.media.truth import LabelledClip
+from japols_jax.synthetic.clips import render
+
+
+@dataclass(frozen=True)
+class Footage:
+    """A clip and its true masks. Frames are looked up by position, once they have been read."""
+
+    frames: Iterable[np.ndarray]
+    """(H, W, 3) uint8, as often as wanted."""
+    truth: Callable[[int], tuple[np.ndarray, np.ndarray] | None]
+    """(moving, scored), or None for a frame that is not scored."""
+    frame_name: Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """A clip that `find_clips` found."""
+
+    clip: LabelledClip
+    end: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.clip.name
+
+    def open(self) -> Footage:
+        frames, truth = read_clip(self.clip.frames, end=self.end), self.clip.truth
+        if truth is None:
+            raise InputError(f"{self.clip.frames} has no true masks; give a clip with masks/ beside it")
+        return Footage(frames, lambda i: truth.for_frame(frames.records[i].name), lambda i: frames.records[i].name)
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """The arguments of `render`."""
+
+    kind: str
+    seed: int = 0
+    frames: int | None = None
+    shape: Shape = (360, 640)
+    degrees: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"rendered-{self.kind}"
+
+    def open(self) -> Footage:
+        clip = render(self.kind, frames=self.frames, shape=self.shape, seed=self.seed, degrees=self.degrees)
+        return Footage(clip.frames, lambda i: (clip.masks[i], np.ones_like(clip.masks[i])), "{:05d}".format)
+
+
+Source = OnDisk | Rendered
+"""A clip that costs nothing until it is opened, so that a resumed run can pass over it."""
+
+
+def score_masks(footage: Footage, masks: Iterable[np.ndarray], save_to: Path | None = None) -> dict[str, Any]:
+    """`metrics.mask_scores` of one mask a frame, and `f_sd`, the deviation of F over the frames with foreground."""
+    counts = []
+    if save_to:
+        save_to.mkdir(parents=True, exist_ok=True)
+    for position, mask in enumerate(masks):
+        if save_to:
+            write_png(save_to / f"{footage.frame_name(position)}.png", mask)
+        if (truth := footage.truth(position)) is None:
+            continue
+        if truth[0].shape != mask.shape:
+            raise InputError(f"the truth of {footage.frame_name(position)} is not of the frame's size; resize it")
+        counts.append(metrics.count(mask, *truth))
+    per_frame = [metrics.mask_scores([count])["f"] for count in counts if count.moving]
+    return metrics.mask_scores(counts) | {"f_sd": float(np.std(per_frame)) if per_frame else np.nan}
+
+
+def evaluate(footage: Footage, config: Config, save_to: Path | None = None) -> dict[str, Any]:
+    """Run the pipeline on a clip. Gives `score_masks`, and the `seconds` that running and scoring took."""
+    began = time.perf_counter()
+    _, separations = pipeline.run(footage.frames, config, backgrounds=False)
+    scores = score_masks(footage, (separation.mask for separation in separations), save_to)
+    return scores | {"seconds": time.perf_counter() - began}
