@@ -18,7 +18,7 @@ from japols_jax.media.words import FILES
 from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.synthetic.clips import render
 
-ABOUT = About("japols run", {}, {})
+ABOUT = About("clip", "japols run", {}, {})
 OK, LOST = Pose(0, "ok", np.eye(3), np.eye(3)), Pose(0, "lost", None, None)
 PICKED = range(2, 22, 2)
 

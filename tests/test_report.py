@@ -18,7 +18,7 @@ MARKUP = "</script><img src=x onerror=alert(1)>&amp;{{ 7 }}"
 
 def write_report(path, frames, expected):
     """Two scenes with one lost frame. A frame's input is as bright as its position, modulo 256."""
-    report = Report(About(f"japols run {MARKUP}", {"lines": 240}, {"track": 1.0}), expected)
+    report = Report(About(MARKUP, f"japols run {MARKUP}", {"lines": 240}, {"track": 1.0}), expected)
     poses = [Pose(int(i >= frames // 2), "lost" if i == 3 else "ok", None, None, i % 7 / 10) for i in range(frames)]
     for position in filter(report.wants, range(frames)):
         grey = np.full((48, 64, 3), position % 256, np.uint8)
@@ -26,13 +26,13 @@ def write_report(path, frames, expected):
     for _ in range(2):
         track = np.column_stack([np.linspace(10, 190, frames // 2), np.full(frames // 2, 30)])
         report.add_panorama(Panorama(np.zeros((60, 200, 3), np.uint8), track, "plane"))
-    report.write(path, MARKUP, [f"{i} {MARKUP}" for i in range(frames)], poses, [0.1] * frames, [MARKUP])
+    report.write(path, [f"{i} {MARKUP}" for i in range(frames)], poses, [0.1] * frames, [MARKUP])
     return path.read_text("utf-8")
 
 
 @given(st.integers(1, 3000), st.none() | st.integers(1, 3000))
 def test_samples_are_few_and_even_whatever_length_was_expected(frames, expected):
-    report = Report(About("", {}, {}), expected)
+    report = Report(About("", "", {}, {}), expected)
     for position in filter(report.wants, range(frames)):
         report.add_sample(position, {})
     positions = list(report._samples)

@@ -129,10 +129,7 @@ class Outputs:
                 if self._report:
                     self._report.add_panorama(panorama)
         if self._report:
-            title = self._clip.path.absolute().name
-            self._report.write(
-                self._folder / FILES["report"], title, self.names, self.poses, self.shares, self.troubles
-            )
+            self._report.write(self._folder / FILES["report"], self.names, self.poses, self.shares, self.troubles)
 
     def _write_stabilised(self, lock: int | None) -> None:
         if lock is not None:

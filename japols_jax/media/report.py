@@ -24,6 +24,7 @@ PANORAMA_PIXELS = 800_000
 class About:
     """How the results were made."""
 
+    title: str
     command: str
     settings: Mapping[str, object]
     timings: Mapping[str, float]
@@ -66,7 +67,6 @@ class Report:
     def write(
         self,
         path: Path,
-        title: str,
         names: Sequence[str],
         poses: Sequence[Pose],
         shares: Sequence[float],
@@ -79,7 +79,6 @@ class Report:
         charts = [_chart("Foreground", "%", 100 * np.array(shares))] if shares else []
         template = files(__package__).joinpath("report.html").read_text("utf-8")
         page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True).render(
-            title=title,
             about=self.about,
             findings=summary.findings(names, poses, shares),
             troubles=troubles,

@@ -1,0 +1,3 @@
+from japols_jax.cli import main
+
+raise SystemExit(main())

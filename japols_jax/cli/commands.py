@@ -1,0 +1,210 @@
+"""One function for each command. Each checks what it can before it loads JAX, and returns the exit status."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from japols_jax.cli.cache import use_compilation_cache
+from japols_jax.cli.terminal import Stages, complain, say
+from japols_jax.config import PRESETS, Config, override
+from japols_jax.errors import InputError
+from japols_jax.media import summary
+from japols_jax.media.folder import check_model_path, output_folder
+from japols_jax.media.outputs import Outputs
+from japols_jax.media.pictures import write_png
+from japols_jax.media.reading import Clip, read_clip, read_mask
+from japols_jax.media.report import About
+from japols_jax.media.words import FILES
+from japols_jax.results import Pose
+
+DONE, DAMAGED = 0, 3
+DEMO_FRAMES, DEMO_SHAPE = 48, (270, 480)
+
+
+def run(args: Namespace) -> int:
+    stages, config = Stages(), _config(args)
+    clip, ignore = _footage(args)
+    with _folder(args, clip) as folder:
+        outputs = _separate(folder, args, clip, ignore, config, stages)
+    return _conclude(args, clip, outputs, stages)
+
+
+def fit(args: Namespace) -> int:
+    stages, config = Stages(), _config(args)
+    clip, ignore = _footage(args)
+    check_model_path(args.out, _inputs(args), args.overwrite)
+    checkpoint = args.out.with_name(f"{args.out.name}.checkpoint")
+    use_compilation_cache()
+    from japols_jax import pipeline
+    from japols_jax.media.model_file import save
+
+    model = pipeline.fit(clip, config, ignore=ignore, checkpoint=checkpoint, progress=stages)
+    save(model, args.out)
+    checkpoint.unlink(missing_ok=True)
+    poses = [
+        Pose(scene, "lost" if np.isnan(place).any() else "ok", None, None)
+        for scene, path in enumerate(model.paths)
+        for place in path
+    ]
+    _summarise([record.name for record in clip.records], poses, [])
+    say(f"Wrote {args.out} in {stages.elapsed():.1f} s. Use it with japols apply.")
+    return _status(clip)
+
+
+def apply(args: Namespace) -> int:
+    stages = Stages()
+    _config(args, PRESETS["default"])
+    clip, ignore = _footage(args)
+    with _folder(args, clip) as folder:
+        use_compilation_cache()
+        from japols_jax import pipeline
+        from japols_jax.media.model_file import load
+
+        model = load(args.model)
+        config = _config(args, model.config)
+        outputs = Outputs(folder, args.save, clip, _about(args, config, stages, own_path=False), stages)
+        outputs.add_separations(
+            pipeline.separate(model, clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages)
+        )
+        outputs.finish(pipeline.panoramas(model), args.lock)
+    return _conclude(args, clip, outputs, stages)
+
+
+def align(args: Namespace) -> int:
+    stages, config = Stages(), _config(args)
+    if args.weights and args.method == "direct":
+        raise InputError("--method direct has no weights: add --method cnn or lstm, or leave --weights out")
+    clip, ignore = _footage(args)
+    with _folder(args, clip) as folder:
+        use_compilation_cache()
+        from japols_jax import pipeline
+
+        outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)
+        alignment = pipeline.align(
+            clip,
+            config,
+            method=args.method,
+            weights=args.weights,
+            ignore=ignore,
+            mosaic=outputs.mosaic,
+            progress=stages,
+        )
+        outputs.add_poses(alignment.poses)
+        outputs.finish(pipeline.panoramas(alignment) if outputs.mosaic else [], args.lock)
+    return _conclude(args, clip, outputs, stages)
+
+
+def score(args: Namespace) -> int:
+    _print_score(args.results, args.truth)
+    return DONE
+
+
+def demo(args: Namespace) -> int:
+    from japols_jax.synthetic.clips import render
+
+    stages, config = Stages(), _config(args)
+    args.save = list(dict.fromkeys(["masks", *args.save]))
+    _check_lock(args, range(DEMO_FRAMES))
+    patterns = ["input/*.png", "truth/masks/*.png", *(FILES[word] for word in args.save)]
+    with output_folder(args.out, patterns, [], args.overwrite) as folder:
+        rendered = render("pan", frames=DEMO_FRAMES, shape=DEMO_SHAPE, seed=0)
+        (folder / "truth").mkdir()
+        for index in stages(range(DEMO_FRAMES), "render", DEMO_FRAMES):
+            write_png(folder / "input" / f"{index:05d}.png", rendered.frames[index])
+            write_png(folder / "truth" / "masks" / f"{index:05d}.png", rendered.masks[index])
+        clip = read_clip(folder / "input")
+        outputs = _separate(folder, args, clip, None, config, stages)
+    status = _conclude(args, clip, outputs, stages)
+    say(f"The rendered clip is in {args.out / 'input'}. Its score against {args.out / 'truth'}:")
+    _print_score(args.out, args.out / "truth")
+    return status
+
+
+def _separate(
+    folder: Path, args: Namespace, clip: Clip, ignore: np.ndarray | None, config: Config, stages: Stages
+) -> Outputs:
+    use_compilation_cache()
+    from japols_jax import pipeline
+
+    outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)
+    model, separations = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages)
+    outputs.add_separations(separations)
+    outputs.finish(pipeline.panoramas(model), args.lock)
+    return outputs
+
+
+def _config(args: Namespace, otherwise: Config | None = None) -> Config:
+    fields = dict(args.set)
+    if getattr(args, "sensitivity", None) is not None:
+        fields["foreground.sensitivity"] = args.sensitivity
+    return override(otherwise if otherwise and not args.preset else PRESETS[args.preset], fields)
+
+
+def _footage(args: Namespace) -> tuple[Clip, np.ndarray | None]:
+    clip = read_clip(args.input, start=args.start, end=args.end, step=args.step)
+    return clip, read_mask(args.ignore, clip.shape) if args.ignore else None
+
+
+def _inputs(args: Namespace) -> list[Path]:
+    return [path for name in ("input", "ignore", "model", "weights") if (path := getattr(args, name, None))]
+
+
+def _folder(args: Namespace, clip: Clip) -> AbstractContextManager[Path]:
+    _check_lock(args, clip.picked[: clip.expected])
+    return output_folder(args.out, [FILES[word] for word in args.save], _inputs(args), args.overwrite)
+
+
+def _check_lock(args: Namespace, frames: range) -> None:
+    if args.lock is not None and "stabilised" not in args.save:
+        raise InputError("--lock only affects the stabilised video: add stabilised to --save")
+    if args.lock is not None and not frames[0] <= args.lock <= frames[-1]:
+        raise InputError(f"--lock {args.lock} is outside the clip: choose a frame from {frames[0]} to {frames[-1]}")
+
+
+def _about(args: Namespace, config: Config, stages: Stages, own_path: bool = True) -> About:
+    title = str(Path(*args.input.parts[-2:])) if "input" in args else "Demo: a rendered pan"
+    return About(title, args.typed, dict(_flattened(asdict(config))), stages.timings, own_path)
+
+
+def _flattened(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in tree.items():
+        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+def _conclude(args: Namespace, clip: Clip, outputs: Outputs, stages: Stages) -> int:
+    if outputs.all_lost:
+        cause = (
+            f"this looks like another place than {args.model} shows; fit a model on footage of this one"
+            if args.command == "apply"
+            else "nothing in the picture can be followed; give footage with some detail"
+        )
+        raise InputError(f"every frame is lost, as {args.out / FILES['transforms']} records: {cause}")
+    _summarise(outputs.names, outputs.poses, outputs.shares)
+    written = ", ".join(FILES[word].removesuffix("*.png") for word in args.save)
+    say(f"Wrote {written} in {args.out} ({stages.elapsed():.1f} s).")
+    if "report" in args.save:
+        say(f"Open {args.out / FILES['report']} to see the result.")
+    return _status(clip)
+
+
+def _summarise(names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float]) -> None:
+    for line in [" ".join(summary.findings(names, poses, shares)), *summary.troubles(names, poses)]:
+        say(line)
+
+
+def _status(clip: Clip) -> int:
+    if clip.damage:
+        complain(f"{clip.damage}; the results hold the {summary.counted(len(clip.records), 'readable frame')}")
+    return DAMAGED if clip.damage else DONE
+
+
+def _print_score(results: Path, truth: Path) -> None:
+    from japols_jax.media import scoring
+
+    say(json.dumps(scoring.score(results, truth)))

@@ -1,0 +1,40 @@
+"""What the command shows while it works and when it ends."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+
+def say(line: str, stream: TextIO | None = None) -> None:
+    """Print one line, whatever characters a file name brought into it."""
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print(" ".join(line.splitlines()).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def complain(line: str) -> None:
+    say(f"japols: {line}", sys.stderr)
+
+
+class Stages:
+    """A `Progress` that draws a bar with the time left when stderr is a terminal, and times each stage."""
+
+    def __init__(self) -> None:
+        self._began = time.perf_counter()
+        self.timings: dict[str, float] = {}
+        """Seconds for each stage that has ended, and last the total up to then."""
+
+    def __call__(self, items: Iterable[Any], stage: str, total: int | None) -> Iterator[Any]:
+        began = time.perf_counter()
+        if sys.stderr.isatty():
+            from tqdm import tqdm
+
+            items = tqdm(items, stage, total, leave=False, unit="", dynamic_ncols=True)
+        yield from items
+        self.timings.pop("total", None)
+        self.timings[stage] = self.timings.get(stage, 0) + time.perf_counter() - began
+        self.timings["total"] = self.elapsed()
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._began
