@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from japols_jax.geometry.homography import Shape
+from japols_jax.geometry.homography import Shape, centre, translation
 
 
 def wander(rng: Generator, frames: int, period: float) -> np.ndarray:
@@ -13,9 +13,14 @@ def wander(rng: Generator, frames: int, period: float) -> np.ndarray:
     return np.sin(rates * np.arange(frames) + rng.uniform(0, 2 * np.pi, (4, 1))).sum(0) / np.sqrt(2)
 
 
+def lens(shape: Shape, focal: float) -> np.ndarray:
+    """`pixel_from_camera` for a pinhole whose focal length is `focal` pixels."""
+    return translation(*centre(shape)) @ np.diag([focal, focal, 1])
+
+
 def rotation(yaw: float, pitch: float = 0.0, roll: float = 0.0) -> np.ndarray:
     """`world_from_camera` for x right, y down and z ahead. Positive radians look right, look down, roll clockwise."""
-    about_y, about_x, about_z = (cv2.Rodrigues(axis)[0] for axis in np.diag([-pitch, yaw, roll])[[1, 0, 2]] + 0.0)
+    about_x, about_y, about_z = (cv2.Rodrigues(axis)[0] for axis in np.diag([-pitch, yaw, roll]))
     return about_y @ about_x @ about_z
 
 

@@ -118,8 +118,8 @@ def parked(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: i
 def moving(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: int) -> Track:
     """A body that passes `spot` in the middle of the clip."""
     time, middle = np.arange(frames), frames // 2
-    top_speed = 0.25 if body.maker in _WHEELED else 0.02 if body.maker is figures.dancer else 0.1
-    pace = np.clip(max(body.height, 35) * log_uniform(rng, top_speed / 22, top_speed), 0.2, 25)
+    top_speed = 0.25 if body.maker in _WHEELED else 0.03 if body.maker is figures.dancer else 0.1
+    pace = np.clip(max(body.height, 35) * log_uniform(rng, top_speed / 15, top_speed), 0.2, 25)
     speed = pace * np.exp(log_uniform(rng, 0.03, 0.4) * wander(rng, frames, 40))
     if rng.random() < 0.15:
         speed *= np.clip((abs(time - rng.uniform(0, frames)) - rng.uniform(0.05, 0.25) * frames) / 3, 0, 1)
@@ -127,7 +127,10 @@ def moving(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: i
 
     # It walks on the ground plane, in units of the depth at which it starts.
     start, drop = float(stage.nearness(spot[1])), spot[1] - stage.horizon
-    across, away = np.cumsum(speed * np.cos(heading)), np.cumsum(speed * np.sin(heading)) / np.hypot(stage.focal, drop)
+    course = np.array([np.cos(heading), np.sin(heading) / np.hypot(stage.focal, drop)])
+    # Perspective hides most of an approach, and motion that cannot be seen would teach guessing from appearance.
+    speed /= np.sqrt(max(np.hypot(course[0], course[1] * drop).mean(), 0.1))
+    across, away = np.cumsum(speed * course, axis=1)
     depth = np.clip(1 + away - away[middle], 0.6, start / stage.nearness(stage.base))
     feet = np.c_[(spot[0] + across - across[middle]) / depth, stage.horizon + drop / depth, start / depth]
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from japols_jax.geometry.homography import Shape, centre, normalised
+from japols_jax.geometry.homography import Shape, normalised
 from japols_jax.synthetic import figures
-from japols_jax.synthetic.camera import Sensor, rotation, wander
+from japols_jax.synthetic.camera import Sensor, lens, rotation, wander
 from japols_jax.synthetic.landscape import Landscape
 from japols_jax.synthetic.sprites import Figure, Puppet, Wardrobe, area, placement
 
@@ -176,11 +176,11 @@ def _film(kind: str, frames: int, shape: Shape, seed: int, degrees: float) -> It
         gains *= (0.86, 0.83, 0.79)
         actors.insert(0, _parked(seed, 0.22, frames, focal))
     landscape, sensor = Landscape(seed, focal), Sensor(rng, shape, shot.noise)
-    lenses = [placement(*centre(shape), scale=focal * factor) for factor in zoom]
+    lenses = [lens(shape, focal * factor) for factor in zoom]
     scene_from_ray = lenses[0] @ rotation(*angles[0]).T
 
-    for index, (lens, gain) in enumerate(zip(lenses, gains, strict=True)):
-        pixel_from_ray = lens @ rotation(*angles[index]).T
+    for index, (pixel_from_camera, gain) in enumerate(zip(lenses, gains, strict=True)):
+        pixel_from_ray = pixel_from_camera @ rotation(*angles[index]).T
         ray_from_pixel = np.linalg.inv(pixel_from_ray)
         canvas = landscape.view(ray_from_pixel, shape)
         learnt = canvas.copy()
@@ -217,8 +217,7 @@ def render(
     | pause | a vehicle stands for the middle 60% of the clip, and stays in the masks |
     | follow | the camera follows a vehicle that fills a third of the frame |
     | revisit-train | a pan of 60 degrees past a parked vehicle, which is background |
-    | revisit-test | another path and exposure. Both the vehicle's new and old place are in the masks, and `clean` |
-    | | shows it in the old one |
+    | revisit-test | another path and exposure; the vehicle's new and old place are masked; `clean` has the old |
     """
     rendered = stream(kind, frames=frames, shape=shape, seed=seed, degrees=degrees)
     return RenderedClip(*(np.stack(field) for field in zip(*rendered, strict=True)))

@@ -22,7 +22,7 @@ def _paint(rng: Generator, tones: Sequence[np.ndarray]) -> np.ndarray:
     """A colour for a piece of a figure: often dark, white or that of the scenery."""
     draw = rng.random()
     if draw < 0.25:
-        return tones[rng.integers(len(tones))] * rng.uniform(0.7, 1.3)
+        return tones[int(rng.integers(len(tones)))] * rng.uniform(0.7, 1.3)
     if draw < 0.6:
         return rng.normal(1, 0.06, 3) * (rng.uniform(0.04, 0.22) if draw < 0.47 else rng.uniform(0.75, 0.95))
     return textures.colour(rng, 0.5)
@@ -33,7 +33,7 @@ def _share(rng: Generator, crowd: int, leading: bool) -> float:
     if crowd > 6:
         return log_uniform(rng, 0.0002, 0.002)
     ranges = [(0.0003, 0.003), (0.003, 0.02), (0.02, 0.15), (0.15, 0.4)]
-    return log_uniform(rng, *rng.choice(ranges, p=(0.07, 0.22, 0.64, 0.07) if leading else (0.25, 0.42, 0.33, 0)))
+    return log_uniform(rng, *rng.choice(ranges, p=(0.05, 0.15, 0.67, 0.13) if leading else (0.25, 0.42, 0.33, 0)))
 
 
 def _shores(rng: Generator, stage: Stage) -> tuple[float, float]:

@@ -111,7 +111,7 @@ class Ripples:
         x, y = cv2.split(pixel_grid(weight.shape)[window])
         wave = np.zeros((height, width), np.float32)
         for phase, drift in enumerate(self.drifts):
-            flow = self.noise_from_stage @ placement(*(time * drift), np.pi * phase) @ stage_from_frame
+            flow = self.noise_from_stage @ placement(time * drift[0], time * drift[1], np.pi * phase) @ stage_from_frame
             fade = float(np.cos(self.churn * time + phase * np.pi / 2))
             wave += fade * _sample(self.noise, flow @ translation(left, top), (height, width))
         if wake is not None:

@@ -16,7 +16,9 @@ def _crown(rng: Generator, wardrobe: Wardrobe, y: float, half_width: float, half
         spots = rng.uniform(-1, 1, (8, 2)) * (half_width, half_height) + (0, y)
         sizes = [0.7, *rng.uniform(0.08, 0.3, 7)]
         spots[0] = (spots[0] + np.array([0, y])) / 2
-        clumps = [lump(rng, *at, s * half_width, s * half_height, 0.25) for at, s in zip(spots, sizes, strict=True)]
+        clumps = [
+            lump(rng, at[0], at[1], s * half_width, s * half_height, 0.25) for at, s in zip(spots, sizes, strict=True)
+        ]
         pieces.append(Piece(leaves, clumps, swing((0, 0), 0, 0.025, rng.uniform(0.6, 1.5), rng.random())))
     return pieces
 

@@ -55,7 +55,7 @@ class Wardrobe:
         self.patterns = [(tile + 0.05) / (np.array(cv2.mean(tile)[:3], np.float32) + 0.05) for tile in tiles]
         self.rng, self.paint = rng, paint
 
-    def skin(self, colour: Sequence[float] | None = None, contrast: float | None = None) -> Skin:
+    def skin(self, colour: Sequence[float] | np.ndarray | None = None, contrast: float | None = None) -> Skin:
         """A skin whose colour and contrast are random unless given."""
         return Skin(
             self.paint() if colour is None else np.array(colour),

@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from japols_jax.geometry.homography import Shape, centre, corners, pixel_grid, transform_points, translation
+from japols_jax.geometry.homography import Shape, corners, pixel_grid, transform_points, translation
 from japols_jax.synthetic import textures
-from japols_jax.synthetic.camera import rotation, wander
+from japols_jax.synthetic.camera import lens, rotation, wander
 from japols_jax.synthetic.sprites import opaque, placement
 from japols_jax.synthetic.textures import log_uniform
 
@@ -106,7 +106,7 @@ def random_take(rng: Generator, stage: Stage, frames: int, subject: np.ndarray |
     focal = max(stage.focal, 3 * abs(gaze).max())
     angles = np.c_[np.arctan(gaze / focal), roll]
     views = [
-        placement(*centre(stage.shape), scale=focal * factor) @ rotation(*turn).T @ placement(0, 0, scale=1 / focal)
+        lens(stage.shape, focal * factor) @ rotation(*turn).T @ placement(0, 0, scale=1 / focal)
         for turn, factor in zip(angles, zoom, strict=True)
     ]
     return Take(parallax, np.array(views))

@@ -137,7 +137,7 @@ def photo_crop(
     rng: Generator, shape: Shape, photos: Sequence[np.ndarray], base: np.ndarray | None = None
 ) -> np.ndarray:
     """A turned, scaled and recoloured part of one of the uint8 RGB `photos`, mirrored where it is too small."""
-    photo = photos[rng.integers(len(photos))]
+    photo = photos[int(rng.integers(len(photos)))]
     step = log_uniform(rng, 0.7, 2.5)
     reach = int(np.hypot(*shape) * step) + 2
     top, left = (rng.integers(max(side - reach, 0) + 1) for side in photo.shape[:2])
