@@ -1,0 +1,93 @@
+"""A model's samples as landmarks: which one lies nearest to a pose, and whether a frame really shows it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from japols_jax.alignment.registration import TOLERANCE, Anchor, anchor, register, relief
+from japols_jax.geometry.homography import Shape, centre, coverage, magnification, resize, transform_points
+from japols_jax.scene.samples import Sample
+from japols_jax.views import View
+
+LEAST_SHARED = 0.12
+"""A frame is placed while this share of it lies in a sample, or this share of a sample in it."""
+FEWEST_WITNESSES = 20
+"""Points of a sample that must be found where the homography puts them."""
+
+
+class Guess(NamedTuple):
+    """A pose to check, and the sample to check it against."""
+
+    sample: Sample
+    scene_from_frame: np.ndarray
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A frame registered against a sample."""
+
+    view: View
+    sample: Sample
+    scene_from_frame: np.ndarray
+    agreement: float
+    """The share of the sample's visible background that is where the pose says."""
+    error: float
+    """The median miss, in the frame's working pixels."""
+
+
+def grey_and_clean(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """A sample in grey, and a uint8 mask of where it shows background."""
+    grey = cv2.cvtColor(sample.colour.get(), cv2.COLOR_RGB2GRAY)
+    return grey, cv2.compare(resize(sample.clean.get(), grey.shape), 127, cv2.CMP_GT)
+
+
+def remoteness(sample_from_frame: np.ndarray, shape: Shape, sample_shape: Shape) -> np.ndarray:
+    """How far a frame is from samples, for (..., 3, 3) transforms: its offset in sample sizes plus its log zoom."""
+    offset = transform_points(sample_from_frame, centre(shape)[None])[..., 0, :] - centre(sample_shape)
+    zoom = magnification(sample_from_frame, shape) * min(shape) / min(sample_shape)
+    return np.nan_to_num(np.linalg.norm(offset / sample_shape[::-1], axis=-1) + np.abs(np.log(zoom)), nan=np.inf)
+
+
+class Landmarks:
+    """Only the few samples in use are held in memory."""
+
+    def __init__(self, samples: Sequence[Sequence[Sample]], shape: Shape) -> None:
+        self.samples, self.shape = samples, shape
+        self._sample_from_scene = [np.linalg.inv([sample.scene_from_frame for sample in scene]) for scene in samples]
+        self._anchor = lru_cache(32)(_anchor)
+
+    def near(self, scene: int, scene_from_frame: np.ndarray, shape: Shape, count: int = 1) -> list[Guess]:
+        """The pose paired with each of the `count` samples nearest to it, the nearest first."""
+        distances = remoteness(self._sample_from_scene[scene] @ scene_from_frame, shape, self.shape)
+        nearest = np.argsort(distances, kind="stable")[:count]
+        return [Guess(self.samples[scene][index], scene_from_frame) for index in nearest if distances[index] < 3]
+
+    def check(self, guess: Guess, view: View, image: np.ndarray) -> Sighting | None:
+        """Refine a guess for a view whose relief is `image`. None where too little of the sample is found."""
+        sample, fixed = guess.sample, self._anchor(guess.sample)
+        found = register(fixed, image, np.linalg.solve(sample.scene_from_frame, guess.scene_from_frame))
+        if found is None:
+            return None
+        sample_from_frame, frame_from_sample = found.anchor_from_frame, np.linalg.inv(found.anchor_from_frame)
+        shared = max(
+            coverage(sample_from_frame, view.shape, self.shape), coverage(frame_from_sample, self.shape, view.shape)
+        )
+        # A point behind a letterbox bar, or in what the user ignores, is no witness either way.
+        expected = np.nan_to_num(transform_points(frame_from_sample, fixed.points[found.visible]))
+        x, y = np.clip(expected, 0, 2 * centre(view.shape)).astype(int).T
+        votes = fixed.votes[found.visible] * (view.usable[y, x] > 0)
+        agree = (found.misses < TOLERANCE) & (votes > 0)
+        zoom = float(magnification(sample_from_frame, view.shape))
+        if shared < LEAST_SHARED or agree.sum() < FEWEST_WITNESSES or not np.isfinite(zoom):
+            return None
+        agreement = float(votes[agree].sum() / votes.sum())
+        return Sighting(view, sample, sample.scene_from_frame @ sample_from_frame, agreement, found.error / zoom)
+
+
+def _anchor(sample: Sample) -> Anchor:
+    grey, clean = grey_and_clean(sample)
+    return anchor(relief(grey), clean)

@@ -1,0 +1,76 @@
+"""Placing frames that a model has never seen: a proposer guesses, and registration against a sample decides."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from japols_jax.alignment.registration import relief
+from japols_jax.alignment.tracking import SURE, Fix, Tracked
+from japols_jax.config import Config
+from japols_jax.errors import InputError
+from japols_jax.locating.keyframes import Keyframes
+from japols_jax.locating.landmarks import Guess, Landmarks, Sighting
+from japols_jax.locating.succession import follows
+from japols_jax.scene.model import Model
+from japols_jax.views import View
+
+LEAST_AGREEMENT = 0.2
+"""Below this a frame is lost, however good its guess."""
+
+Proposer = Callable[[View, Sighting | None, np.ndarray | None], Iterable[Guess]]
+"""A view, the last frame placed and the camera's step up to that one, to guesses. Later guesses may cost more."""
+
+
+def locate(model: Model, views: Iterable[View], config: Config) -> Iterator[Tracked]:
+    """Place each view in the model, with no delay and in constant memory.
+
+    A fix's `scene_from_frame` takes the view's working pixels to the model's plane for that scene. A view for which no
+    guess is borne out is lost. `take` goes up at each view that is not the next moment of the view before it.
+    """
+    landmarks = Landmarks(model.samples, model.shape)
+    return _place(views, landmarks, _proposer(model, landmarks, config))
+
+
+def _proposer(model: Model, landmarks: Landmarks, config: Config) -> Proposer:
+    if config.locating.method == "keyframes":
+        return Keyframes(landmarks).propose
+    if model.regressor is None:
+        raise InputError("this model has no regressor: fit it with the paper preset, or set locating.method=keyframes")
+    from japols_jax.locating.regressing import proposer
+
+    return proposer(model.regressor, model.atlas, landmarks)
+
+
+def _place(views: Iterable[View], landmarks: Landmarks, propose: Proposer) -> Iterator[Tracked]:
+    last, step, take = None, None, -1
+    for view in views:
+        # Under parallax or a crowd no frame is ever sure, and searching afresh each time would find nothing better.
+        enough = SURE if last is None else float(np.clip(0.8 * last.agreement, LEAST_AGREEMENT, SURE))
+        here = _best(view, landmarks, propose(view, last, step), enough)
+        take += not (last and here and follows(last, here, step))
+        if here is None:
+            step, fix = None, Fix(last.sample.scene if last else 0, "lost", recognised=False, take=take)
+        else:
+            adjacent = last and (last.view.index, last.sample.scene) == (view.index - 1, here.sample.scene)
+            step = np.linalg.solve(last.scene_from_frame, here.scene_from_frame) if last and adjacent else None
+            last, fix = here, Fix(here.sample.scene, "ok", here.scene_from_frame, error=here.error, take=take)
+        yield Tracked(view, fix)
+
+
+def _best(view: View, landmarks: Landmarks, guesses: Iterable[Guess], enough: float) -> Sighting | None:
+    """The first guess with `enough` agreement, or else the best that has any claim."""
+    image, best = relief(view.grey), None
+    for guess in guesses:
+        found = landmarks.check(guess, view, image)
+        if found and found.agreement > (best.agreement if best else LEAST_AGREEMENT):
+            best = found
+            if best.agreement >= enough:
+                break
+    if best is None:
+        return None
+    # Ending on the nearest sample makes the pose independent of how it was found.
+    for guess in landmarks.near(best.sample.scene, best.scene_from_frame, view.shape):
+        found = None if guess.sample is best.sample else landmarks.check(guess, view, image)
+        if found and found.agreement > min(0.8 * best.agreement, SURE) and found.agreement > LEAST_AGREEMENT:
+            return found
+    return best

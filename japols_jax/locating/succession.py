@@ -1,0 +1,46 @@
+"""Telling video from shuffled frames and photographs, by whether the camera and the movers carry on."""
+
+import cv2
+import numpy as np
+
+from japols_jax.geometry.homography import coverage, resample, resize, resizing
+from japols_jax.locating.landmarks import Sighting
+from japols_jax.scene.exposure import expose, match_exposure
+
+LEAST_OVERLAP = 0.85
+"""The share of a frame that must lie where the camera's last place, or its last step, would have put it."""
+MOST_RENEWED = 0.6
+"""The share of what differs from the scene, in either frame, that may also differ between the two."""
+_NOISE, _SPECK = 20, 300
+
+
+def follows(last: Sighting, here: Sighting, step: np.ndarray | None) -> bool:
+    """Whether `here` can be the frame after `last`, which the camera reached by `step`."""
+    if here.view.index != last.view.index + 1 or here.sample.scene != last.sample.scene:
+        return False
+    last_from_here, shape = np.linalg.solve(last.scene_from_frame, here.scene_from_frame), here.view.shape
+    surprises = [last_from_here] if step is None else [last_from_here, np.linalg.solve(step, last_from_here)]
+    return coverage(np.array(surprises), shape, shape).max() > LEAST_OVERLAP and _movers_carry_on(last, here)
+
+
+def _movers_carry_on(last: Sighting, here: Sighting) -> bool:
+    """In video an object mostly covers its own last place. Where it does not, optical flow is of no use either."""
+    sample, clean = here.sample, here.sample.clean.get()
+    scene_from_cells = sample.scene_from_frame @ resizing(clean.shape, sample.colour.shape)
+    shared, pictures = clean > 127, []
+    for sighting in (last, here):
+        small = resize(sighting.view.colour, tuple(side // 4 for side in sighting.view.shape))
+        small_from_cells = resizing(sighting.view.shape, small.shape) @ np.linalg.solve(
+            sighting.scene_from_frame, scene_from_cells
+        )
+        pictures.append(resample(small, small_from_cells, clean.shape))
+        shared &= resample(resize(sighting.view.usable, small.shape), small_from_cells, clean.shape, extend=False) > 250
+    scene = resize(sample.colour.get(), clean.shape)
+    exposure = match_exposure(pictures[1], scene, shared)
+    before, now = (expose(picture, exposure) for picture in pictures)
+
+    def difference(a: np.ndarray, b: np.ndarray) -> float:
+        excess = cv2.subtract(cv2.absdiff(cv2.blur(a, (3, 3)), cv2.blur(b, (3, 3))), (_NOISE,) * 3)
+        return cv2.norm(excess, cv2.NORM_L1, shared.view(np.uint8))
+
+    return difference(before, now) < MOST_RENEWED * (difference(before, scene) + difference(now, scene)) + _SPECK

@@ -1,0 +1,248 @@
+"""A model as one file. docs/models.md gives the format; every name in it is spelt out here, and none may change."""
+
+import errno
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from itertools import groupby
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, get_args
+
+import cv2
+import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile
+
+from japols_jax.config import Config, override
+from japols_jax.errors import InputError
+from japols_jax.geometry.homography import Shape, resize
+from japols_jax.locating.settings import Backbone
+from japols_jax.media.archive import MANIFEST, Reader, Writer, writing
+from japols_jax.media.clip import MAX_PIXELS, MAX_SIDE, SIZE_LIMIT
+from japols_jax.scene.atlas import Atlas
+from japols_jax.scene.charts import Chart
+from japols_jax.scene.model import Model, Regressor
+from japols_jax.scene.samples import Sample
+from japols_jax.shelf import Deferred, Shelf, Stored
+
+FORMAT, VERSION = "japols model", 1
+_SUBSPACES = ("mean_image", "known", "corners", "means", "bases", "scales", "spreads", "noise")
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(ValueError, TypeError, LookupError, AttributeError, OverflowError, SyntaxError, TokenError),
+)
+"""What the zip, JSON, .npy and JPEG parsers raise on bad bytes, and what a manifest of the wrong structure leads to."""
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write the model to one file, which appears whole or not at all. Equal models give equal bytes."""
+    with writing(path) as archive:
+        archive.manifest(_manifest(model))
+        archive.array("overlay", model.overlay)
+        for scene, (samples, poses) in enumerate(zip(model.samples, model.paths, strict=True)):
+            archive.array(f"paths/{scene}", poses)
+            for sample in samples:
+                archive.array(f"samples/{sample.index}/jpeg", sample.jpeg.get().ravel(), compress=False)
+                archive.array(f"samples/{sample.index}/clean", sample.clean.get())
+        for number, chart in enumerate(model.atlas.charts):
+            _write_chart(archive, f"charts/{number}", chart)
+        for name, array in sorted(model.regressor.weights.items()) if model.regressor else []:
+            archive.array(f"regressor/{name}", array, compress=False)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model, checking all of it, one array at a time. The file is not needed afterwards.
+
+    Raises InputError, with the reason, for a file that is missing, foreign, damaged, oversized or of a newer format.
+    """
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"there is no model file {path}: make one with japols fit")
+    foreign = InputError(f"{path} is not a japols model: give a file that japols fit wrote")
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            raise foreign
+        try:
+            archive = zipfile.ZipFile(file)
+            if MANIFEST not in archive.namelist():
+                raise foreign
+            reader = Reader(archive, path.stat().st_size)
+            manifest = reader.manifest()
+            if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+                raise foreign
+            if (version := manifest["version"]) > VERSION:
+                raise InputError(f"{path} has format {version}, newer than this release's {VERSION}: upgrade japols")
+            return _model(reader, manifest)
+        except _DAMAGE as error:
+            # A full temporary folder is no fault of the file's.
+            if isinstance(error, InputError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            reason = f"missing: {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+            raise InputError(f"{path} is damaged ({reason[:200]}): copy it again, or fit a new model") from error
+
+
+def _manifest(model: Model) -> dict[str, Any]:
+    regressor = model.regressor and {
+        "backbone": model.regressor.backbone,
+        "input_shape": model.regressor.input_shape,
+        "scene_from_plane": model.regressor.scene_from_plane.tolist(),
+        "weights": sorted(model.regressor.weights),
+    }
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "settings": asdict(model.config),
+        "input_shape": model.size,
+        "working_shape": model.shape,
+        "samples": [
+            {"index": sample.index, "scene": sample.scene, "scene_from_frame": sample.scene_from_frame.tolist()}
+            for samples in model.samples
+            for sample in samples
+        ],
+        "charts": [
+            {"scene": chart.scene, "chart_from_scene": chart.chart_from_scene.tolist()} for chart in model.atlas.charts
+        ],
+        "regressor": regressor,
+    }
+
+
+def _write_chart(archive: Writer, folder: str, chart: Chart) -> None:
+    for name in _SUBSPACES:
+        archive.array(f"{folder}/{name}", chart.subspaces[name].get())
+    archive.array(f"{folder}/quality", chart.quality.get())
+
+
+def _model(reader: Reader, manifest: dict[str, Any]) -> Model:
+    size, shape, shelf = _shape(manifest["input_shape"]), _shape(manifest["working_shape"]), Shelf()
+    _expect(shape[0] <= size[0] and shape[1] <= size[1], "its working size exceeds its frames")
+    _expect(len({entry["index"] for entry in manifest["samples"]}) == len(manifest["samples"]), "samples repeat")
+    samples = [_sample(reader, entry, size, shape, shelf) for entry in manifest["samples"]]
+    by_scene = [list(group) for _, group in groupby(samples, lambda sample: sample.scene)]
+    charts = [_chart(reader, f"charts/{number}", entry, shelf) for number, entry in enumerate(manifest["charts"])]
+    scenes = list(range(len(by_scene)))
+    numbered = [group[0].scene for group in by_scene] == scenes == sorted({chart.scene for chart in charts})
+    _expect(numbered and bool(scenes), "a scene lacks samples or charts")
+    return Model(
+        config=_config(manifest["settings"]),
+        size=size,
+        shape=shape,
+        atlas=Atlas(charts),
+        samples=by_scene,
+        paths=[reader.array(f"paths/{scene}", np.float64, (None, 3, 3)) for scene in scenes],
+        overlay=reader.array("overlay", np.uint8, shape),
+        regressor=manifest["regressor"] and _regressor(reader, manifest["regressor"], len(scenes)),
+    )
+
+
+def _config(settings: Mapping[str, Any]) -> Config:
+    try:
+        return override(Config(), dict(_known(Config, settings)))
+    except InputError as error:
+        raise ValueError(error) from error
+
+
+def _known(kind: Any, settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The settings that this release has, as text, so that they are checked like those typed on a command line."""
+    for entry in fields(kind):
+        if entry.name in settings and is_dataclass(entry.type):
+            yield from _known(entry.type, settings[entry.name], f"{prefix}{entry.name}.")
+        elif entry.name in settings:
+            yield prefix + entry.name, str(settings[entry.name])
+
+
+@dataclass(frozen=True, slots=True)
+class _Rebuilt(Stored):
+    """A sample's working-size picture, which the file leaves out. Its JPEG is decoded when it is first asked for."""
+
+    pixels: Deferred
+
+    def get(self) -> np.ndarray:
+        return self.pixels.get()
+
+
+def _sample(reader: Reader, entry: Mapping[str, Any], size: Shape, shape: Shape, shelf: Shelf) -> Sample:
+    index = int(entry["index"])
+    coded = reader.array(f"samples/{index}/jpeg", np.uint8, (None,))
+    _expect(JpegImageFile(io.BytesIO(coded.data)).size == size[::-1], f"sample {index} has another size than the rest")
+    jpeg = shelf.put(coded)
+
+    def shrunk() -> np.ndarray:
+        full = cv2.imdecode(jpeg.get(), cv2.IMREAD_COLOR_RGB)
+        if full is None:
+            raise InputError(f"the model's sample {index} is damaged: copy the file again, or fit a new model")
+        return resize(full, shape)
+
+    return Sample(
+        index=index,
+        scene=int(entry["scene"]),
+        scene_from_frame=_homographies(entry["scene_from_frame"]),
+        colour=_Rebuilt(shelf, 0, (*shape, 3), np.dtype(np.uint8), Deferred(shelf, shrunk)),
+        jpeg=jpeg,
+        clean=shelf.put(reader.array(f"samples/{index}/clean", np.uint8, _quartered(shape))),
+    )
+
+
+def _chart(reader: Reader, folder: str, entry: Mapping[str, Any], shelf: Shelf) -> Chart:
+    parts: dict[str, Stored] = {}
+
+    def read(name: str, dtype: type, *shape: int | None) -> Stored:
+        array = reader.array(f"{folder}/{name}", dtype, shape)
+        _expect(array.dtype.kind != "f" or bool(np.isfinite(array).all()), f"{folder}/{name} is not finite")
+        parts[name] = shelf.put(array)
+        return parts[name]
+
+    canvas = read("known", bool, None, None).shape
+    domains, rows, values = read("means", np.uint8, None, None, None).shape
+    k = read("bases", np.int8, domains, None, rows, values).shape[1]
+    read("mean_image", np.uint8, *canvas, 3)
+    read("scales", np.float32, domains, k)
+    read("spreads", np.float32, domains, k)
+    read("noise", np.float32, domains)
+    # The projection reads at these corners without checking bounds.
+    corners, furthest = read("corners", np.int32, domains, 2).get(), (canvas[1] - values // 3, canvas[0] - rows)
+    within = domains * rows * values > 0 and values % 3 == 0 and ((corners >= 0) & (corners <= furthest)).all()
+    _expect(bool(within), f"the domains of {folder} lie outside it")
+    quality = shelf.put(reader.array(f"{folder}/quality", np.uint8, (*_quartered(canvas), 2)))
+    return Chart(
+        scene=int(entry["scene"]),
+        chart_from_scene=_homographies(entry["chart_from_scene"]),
+        subspaces=parts,
+        quality=quality,
+    )
+
+
+def _regressor(reader: Reader, entry: Mapping[str, Any], scenes: int) -> Regressor:
+    input_shape = _shape(entry["input_shape"])
+    _expect(entry["backbone"] in get_args(Backbone) and max(input_shape) <= 2048, "its regressor is of no known kind")
+    return Regressor(
+        backbone=entry["backbone"],
+        input_shape=input_shape,
+        scene_from_plane=_homographies(entry["scene_from_plane"], scenes),
+        weights={name: reader.array(f"regressor/{name}", np.float32, None) for name in set(entry["weights"])},
+    )
+
+
+def _shape(entry: Any) -> Shape:
+    height, width = map(int, entry)
+    plausible = min(height, width) > 0 and max(height, width) <= MAX_SIDE and height * width <= MAX_PIXELS
+    _expect(plausible, f"frames of {width}x{height} are empty or past {SIZE_LIMIT}")
+    return height, width
+
+
+def _quartered(shape: tuple[int, ...]) -> Shape:
+    return -(-shape[0] // 4), -(-shape[1] // 4)
+
+
+def _homographies(entry: Any, *leading: int) -> np.ndarray:
+    matrices = np.array(entry, np.float64)
+    _expect(matrices.shape == (*leading, 3, 3) and bool(np.isfinite(matrices).all()), "a pose is no 3x3 matrix")
+    _expect(bool((np.linalg.det(matrices) > 0).all()), "a pose cannot be inverted")
+    return matrices
+
+
+def _expect(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
