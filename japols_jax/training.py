@@ -60,7 +60,7 @@ def train(
     Raises InputError for a checkpoint that is damaged or of another configuration, and FloatingPointError when the
     loss or the parameters stop being finite, in which case the last checkpoint is kept.
     """
-    mesh = Mesh(np.array(jax.devices()), ("batch",))
+    mesh = _all_devices()
     whole, split = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
 
     def update(state: Tree, batch: Tree) -> tuple[Tree, jax.Array]:
@@ -89,6 +89,28 @@ def train(
         if due and checkpoint is not None and jax.process_index() == 0:
             _save(checkpoint, state, losses)
     return Trained(jax.tree.map(np.asarray, state[0]), np.array(losses))
+
+
+def per_device(loss: Callable[[Tree, Tree], jax.Array]) -> Callable[[Tree, Tree], jax.Array]:
+    """A loss that is a mean over its batch, with each device given only its own share.
+
+    It is needed when the loss loops over the examples, because the compiler does not split a loop over devices.
+    """
+
+    def shared_out(params: Tree, batch: Tree) -> jax.Array:
+        mesh, whole, split = _all_devices(), PartitionSpec(), PartitionSpec("batch")
+        if mesh.size == 1 or len(jax.tree.leaves(batch)[0]) % mesh.size:
+            return loss(params, batch)
+        shares = jax.shard_map(
+            lambda *inputs: loss(*inputs)[None], mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
+        )
+        return shares(params, batch).mean()
+
+    return shared_out
+
+
+def _all_devices() -> Mesh:
+    return Mesh(np.array(jax.devices()), ("batch",))
 
 
 def _place(leaf: Any, sharding: NamedSharding) -> jax.Array:

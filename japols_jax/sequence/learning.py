@@ -1,0 +1,85 @@
+"""Training without labels: first the CNN, then the LSTM over the frozen CNN."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from japols_jax.geometry.homography import corners
+from japols_jax.progress import Progress, silent
+from japols_jax.sequence import losses
+from japols_jax.sequence.config import TrainingConfig
+from japols_jax.sequence.footage import Batch, batch_at
+from japols_jax.sequence.networks import Params, blank_state, initial_params, run_sequence
+from japols_jax.sequence.weights import Weights
+from japols_jax.training import Checkpoint, per_device, train
+
+
+def objective(config: TrainingConfig, params: Params, batch: Batch) -> jax.Array:
+    """The photometric loss between neighbours plus the weighted regularisers, averaged over the batch's clips."""
+    weight, shape = config.regularisers, (config.network.patch, config.network.patch)
+    views = [0] + [1] * bool(weight.spatial) + [2] * bool(weight.scale)
+    points = jnp.asarray(corners(shape), np.float32)
+
+    def estimates(images: jax.Array, seed: jax.Array) -> jax.Array:
+        dropout = None if "lstm" in params else jax.random.key(seed)
+        return run_sequence(config.network, params, images, blank_state(config.network, shape), dropout)[1]
+
+    def of_clip(images: jax.Array, found: jax.Array, first_from_view: jax.Array) -> jax.Array:
+        total = losses.photometric_losses(images[:-1], images[1:], found[0], config.knee).mean()
+        if weight.spatial:
+            total += weight.spatial * losses.spatial_regulariser(found[:2], first_from_view[:2], points)
+        if weight.scale:
+            part = points * first_from_view[2, 0, 0] + first_from_view[2, :2, 2]
+            total += weight.scale * losses.scale_regulariser(found[0], found[-1], first_from_view[2], part)
+        if weight.steady:
+            total += weight.steady * losses.steady_regulariser(found[0], points)
+        if weight.chained:
+            total += weight.chained * losses.chained_regulariser(images, found[0], config.knee)
+        return total
+
+    found = jax.vmap(jax.vmap(estimates, (0, None)))(batch.patches[:, np.array(views)], batch.seeds)
+    return jax.lax.map(lambda clip: of_clip(*clip), (batch.patches[:, 0], found, batch.first_from_view)).mean()
+
+
+def train_networks(
+    runs: Sequence[np.ndarray], config: TrainingConfig, folder: Path | None = None, progress: Progress = silent
+) -> tuple[Weights, dict[str, np.ndarray]]:
+    """Train on `runs` from `sample_runs`. Returns the weights, and each network's loss at every step.
+
+    With a `folder`, checkpoints are kept there, and the same call resumes from them.
+    """
+    if config.steps < 1 or config.lstm_steps < 0 or config.length < 3:
+        raise ValueError("expected steps ≥ 1, lstm_steps ≥ 0 and length ≥ 3")
+    start = initial_params(config.network, config.seed)
+    record = asdict(config) | {"footage": [zlib.crc32(run.tobytes()) for run in runs]}
+    params: Params = {}
+    curves = {}
+    # The CNN does not depend on the LSTM's steps, so one checkpoint of it serves any number of them.
+    stages = [
+        ("cnn", config.steps, 0, record | {"lstm_steps": None}),
+        ("lstm", config.lstm_steps, config.steps, record),
+    ]
+    for name, steps, first_batch, configuration in stages[: 1 + bool(config.lstm_steps)]:
+        schedule = optax.warmup_cosine_decay_schedule(
+            config.learning_rate / 10, config.learning_rate, steps // 20, steps, config.learning_rate / 50
+        )
+        params[name], curves[name] = train(
+            start[name],
+            per_device(lambda trained, batch, name=name: objective(config, params | {name: trained}, batch)),
+            optax.chain(optax.clip_by_global_norm(_LARGEST_GRADIENT), optax.adam(schedule, b2=0.99)),
+            lambda step, first_batch=first_batch: batch_at(runs, config, first_batch + step),
+            steps,
+            checkpoint=None if folder is None else Checkpoint(folder / f"checkpoint-{name}.npz", configuration),
+            progress=progress,
+            stage=f"training the {name.upper()}",
+        )
+    return Weights(config.network, params), curves
+
+
+_LARGEST_GRADIENT = 0.02
