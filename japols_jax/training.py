@@ -139,7 +139,7 @@ def _restore(checkpoint: Checkpoint, like: Tree, steps: int) -> tuple[Tree, list
         with checkpoint.path.open("rb") as file:
             arrays = dict(np.load(file))
         saved, losses = json.loads(arrays["signature"].item()), arrays["losses"].tolist()
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
         raise InputError(f"{checkpoint.path} is not a readable checkpoint; {remedy}") from error
     wanted = json.loads(_signature(checkpoint, like))
     if differing := sorted(key for key in saved | wanted if saved.get(key) != wanted.get(key)):

@@ -88,7 +88,7 @@ def _derivatives() -> np.ndarray:
 
 
 def _cosines(count: int) -> np.ndarray:
-    """The (count, 64) lowest orthonormal waves of a cell. The constant one sees exposure, not motion, and is left out."""
+    """The (count, 64) lowest orthonormal waves of a cell. The constant one, which sees exposure, is left out."""
     order = np.arange(CELL)
     waves = np.cos(np.pi * order[:, None] * (order + 0.5) / CELL)
     lowest = np.kron(waves, waves)[np.argsort(np.hypot(order, order[:, None]).ravel(), stable=True)[1 : count + 1]]
@@ -144,7 +144,7 @@ def fit(equations: Equations, weights: jax.Array, prior: jax.Array, shape: Shape
 
 
 def describe(equations: Equations, motion: jax.Array, shape: Shape) -> jax.Array:
-    """(rows, columns, 14) numbers near 1: each cell's contrast, direction and noise, and how it departs from `motion`."""
+    """(rows, columns, 14) numbers near 1: each cell's contrast, direction, noise and departure from `motion`."""
     xx, xy, yy, xr, yr, rr, origin = equations
     u, v = (_flow_basis(shape, 1) * (motion - origin)).sum(-1)
     pull_x, pull_y = xr + xx * u + xy * v, yr + xy * u + yy * v

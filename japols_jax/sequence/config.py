@@ -9,11 +9,11 @@ Method = Literal["cnn", "lstm"]
 @dataclass(frozen=True)
 class NetworkConfig:
     design: Literal["fitting", "regression"] = "fitting"
-    """`regression` is the slides' BASE. `fitting` learns features and a confidence for each cell, and fits to them."""
+    """`regression` is the slides' BASE. `fitting` learns a confidence for each cell, and fits to the cells."""
     channels: tuple[int, ...] = (32, 32)
     """The widths of the 3x3 convolutions. `regression` pools after every second one but the last."""
     features: int = 24
-    """The width of the dense layer (`regression`), or the number of learnt filters in a cell (`fitting`)."""
+    """The width of the dense layer (`regression`), or the number of frequencies compared in a cell (`fitting`)."""
     memory: int = 32
     """The LSTM's width. `fitting` keeps this much for each cell."""
     patch: int = 128
@@ -38,9 +38,9 @@ class Regularisers:
 class TrainingConfig:
     network: NetworkConfig = NetworkConfig()
     regularisers: Regularisers = Regularisers()
-    steps: int = 1500
+    steps: int = 800
     """Updates of the CNN."""
-    lstm_steps: int = 750
+    lstm_steps: int = 400
     """Updates of the LSTM over the frozen CNN. With 0 there is no LSTM."""
     clips: int = 4
     """Sequences in a batch. Devices share them when their number divides this."""
@@ -52,6 +52,14 @@ class TrainingConfig:
     """The residual, in standard deviations of the patch, beyond which the photometric loss flattens. None is L1."""
     seed: int = 0
 
+
+REGULARISERS = {
+    "all": Regularisers(),
+    "none": Regularisers(spatial=0, scale=0, steady=0, chained=0),
+    "temporal": Regularisers(spatial=0, scale=0),
+    "spatial": Regularisers(scale=0, steady=0, chained=0),
+    "scale": Regularisers(spatial=0, steady=0, chained=0),
+}
 
 SIZES = {
     "small": TrainingConfig(),

@@ -1,4 +1,4 @@
-"""The small networks. They learn what to compare and which cells to trust; a weighted fit gives the homography."""
+"""The small networks. They learn which frequencies and which cells to trust; a weighted fit gives the homography."""
 
 from typing import NamedTuple
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from japols_jax.errors import InputError
 from japols_jax.geometry.homography import Shape, resize, resizing, translation
-from japols_jax.sequence.config import TrainingConfig
+from japols_jax.sequence.config import NetworkConfig, TrainingConfig
 from japols_jax.synthetic.flights import render_flight
 
 WORKING_SHAPE = (180, 320)
@@ -38,12 +38,20 @@ def working_frame(frame: np.ndarray) -> np.ndarray:
     return cv2.GaussianBlur(grey, (5, 5), 0.7) / 127.5 - 1
 
 
+def view_window(config: NetworkConfig, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    """The rows and columns of a working frame that a network reads: all, or for BASE the central patch."""
+    height, width = shape if config.design == "fitting" else (config.patch, config.patch)
+    top, left = (shape[0] - height) // 2, (shape[1] - width) // 2
+    return slice(top, top + height), slice(left, left + width)
+
+
 def sample_runs(videos: Iterable[Iterable[np.ndarray]], config: TrainingConfig) -> list[np.ndarray]:
     """Runs of up to 32 consecutive working frames: a uniform sample of at most 128, or 470 MB, however long the videos.
 
     Raises InputError if no video is as long as a training sequence.
     """
-    rng, kept, seen = np.random.default_rng(config.seed), [], 0
+    rng, seen = np.random.default_rng(config.seed), 0
+    kept: list[np.ndarray] = []
     for video in videos:
         frames = map(working_frame, video)
         while len(run := list(islice(frames, max(RUN_LENGTH, config.length)))) >= config.length:

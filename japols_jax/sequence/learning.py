@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,9 @@ from japols_jax.sequence.config import TrainingConfig
 from japols_jax.sequence.footage import Batch, batch_at
 from japols_jax.sequence.networks import Params, blank_state, initial_params, run_sequence
 from japols_jax.sequence.weights import Weights
-from japols_jax.training import Checkpoint, per_device, train
+from japols_jax.training import Checkpoint, Trained, per_device, train
+
+_LARGEST_GRADIENT = 0.02  # About the median norm, so that a patch of bare ground cannot outweigh the rest.
 
 
 def objective(config: TrainingConfig, params: Params, batch: Batch) -> jax.Array:
@@ -58,28 +61,25 @@ def train_networks(
         raise ValueError("expected steps ≥ 1, lstm_steps ≥ 0 and length ≥ 3")
     start = initial_params(config.network, config.seed)
     record = asdict(config) | {"footage": [zlib.crc32(run.tobytes()) for run in runs]}
-    params: Params = {}
-    curves = {}
-    # The CNN does not depend on the LSTM's steps, so one checkpoint of it serves any number of them.
-    stages = [
-        ("cnn", config.steps, 0, record | {"lstm_steps": None}),
-        ("lstm", config.lstm_steps, config.steps, record),
-    ]
-    for name, steps, first_batch, configuration in stages[: 1 + bool(config.lstm_steps)]:
-        schedule = optax.warmup_cosine_decay_schedule(
-            config.learning_rate / 10, config.learning_rate, steps // 20, steps, config.learning_rate / 50
-        )
-        params[name], curves[name] = train(
+
+    def learn(name: str, frozen: Params, batches: range, configuration: dict[str, Any]) -> Trained:
+        peak, steps = config.learning_rate, len(batches)
+        schedule = optax.warmup_cosine_decay_schedule(peak / 10, peak, steps // 20, steps, peak / 50)
+        return train(
             start[name],
-            per_device(lambda trained, batch, name=name: objective(config, params | {name: trained}, batch)),
+            per_device(lambda params, batch: objective(config, frozen | {name: params}, batch)),
             optax.chain(optax.clip_by_global_norm(_LARGEST_GRADIENT), optax.adam(schedule, b2=0.99)),
-            lambda step, first_batch=first_batch: batch_at(runs, config, first_batch + step),
+            lambda step: batch_at(runs, config, batches[step]),
             steps,
             checkpoint=None if folder is None else Checkpoint(folder / f"checkpoint-{name}.npz", configuration),
             progress=progress,
             stage=f"training the {name.upper()}",
         )
-    return Weights(config.network, params), curves
 
-
-_LARGEST_GRADIENT = 0.02
+    # The CNN does not depend on the LSTM's steps, so an LSTM can be added to a finished run.
+    done = {"cnn": learn("cnn", {}, range(config.steps), record | {"lstm_steps": None})}
+    if config.lstm_steps:
+        later_batches = range(config.steps, config.steps + config.lstm_steps)
+        done["lstm"] = learn("lstm", {"cnn": done["cnn"].params}, later_batches, record)
+    params = {name: trained.params for name, trained in done.items()}
+    return Weights(config.network, params), {name: trained.losses for name, trained in done.items()}

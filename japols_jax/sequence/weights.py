@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from japols_jax.errors import InputError
 from japols_jax.media.atomic import atomic
-from japols_jax.sequence.config import NetworkConfig
+from japols_jax.sequence.config import Method, NetworkConfig
 from japols_jax.sequence.networks import Params, initial_params
 
 FORMAT = 1
@@ -23,6 +23,14 @@ SHIPPED = Path(__file__).with_name("weights.npz")
 class Weights:
     config: NetworkConfig
     params: Params
+
+    def for_method(self, method: Method) -> "Weights":
+        """Only the networks that `method` runs. Raises InputError rather than run an LSTM that was never trained."""
+        if method not in ("cnn", "lstm"):
+            raise ValueError(f"method must be 'cnn' or 'lstm', not {method!r}")
+        if method not in self.params:
+            raise InputError("these weights have no trained LSTM; use --method cnn, or train with --lstm-steps above 0")
+        return Weights(self.config, {name: self.params[name] for name in ("cnn", method)})
 
 
 def save_weights(weights: Weights, path: Path) -> None:
@@ -42,6 +50,7 @@ def load_weights(path: Path | None = None) -> Weights:
         if header["format"] != FORMAT:
             raise InputError(f"{path} has weights format {header['format']!r}, not {FORMAT}; train them again")
         config = NetworkConfig(**header["network"] | {"channels": tuple(header["network"]["channels"])})
+        expected = jax.eval_shape(partial(initial_params, config, 0))
     except InputError:
         raise
     except OSError as error:
@@ -50,7 +59,6 @@ def load_weights(path: Path | None = None) -> Weights:
         raise InputError(f"{path} is not a weights file; {remedy}") from error
 
     params = unflatten_dict(arrays, sep="/")
-    expected = jax.eval_shape(partial(initial_params, config, 0))
     if "lstm" not in params:
         del expected["lstm"]
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, expected):
