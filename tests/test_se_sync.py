@@ -114,6 +114,13 @@ def test_round_off_does_not_certify_a_local_minimum():
     assert not result.certified
 
 
+def test_a_long_chain_needs_few_solves(monkeypatch):
+    solves, solve = [], block_matrices.SparseFactor.solve
+    monkeypatch.setattr(block_matrices.SparseFactor, "solve", lambda *args: solves.append(1) or solve(*args))
+    assert se_sync(noisy_graph(0, 8000, noise=0.02, reach=2)[0]).certified
+    assert len(solves) < 30
+
+
 def test_threads_get_the_same_answers_and_leave_float64_off(backend):
     graphs = [noisy_graph(seed, 3 + seed, noise=0.1)[0] for seed in range(12)]
     with ThreadPoolExecutor(4) as pool:

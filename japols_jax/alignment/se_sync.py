@@ -41,7 +41,7 @@ class _Relaxation:
     """
 
     def __init__(self, graph: PoseGraph) -> None:
-        self.nodes, self.length = graph.nodes, bucket(graph.nodes, _MIN_NODES)
+        self.graph, self.nodes, self.length = graph, graph.nodes, bucket(graph.nodes, _MIN_NODES)
         self.pattern = BlockPattern(graph.edges, graph.nodes)
         rotation, translation = to_complex(graph.i_from_j)
         # |R − R′|²_F = 2 |z − z′|² for the complex numbers z of the rotations R.
@@ -56,7 +56,6 @@ class _Relaxation:
         self.anchor = self.matrix[self.pattern.diagonal, 0, 0].real.argmax()
         self.matrix[self.pattern.diagonal[self.anchor], 0, 0] *= 2
         self.diagonal = self.matrix[self.pattern.diagonal].diagonal(axis1=1, axis2=2).real
-        # The objective holds only a key to a sparse factor, so this reference keeps the factor alive.
         self.laplacian = self.pattern.factorise(self.matrix[:, :1, :1].real)
         edges = bucket(len(graph.edges), _MIN_EDGES)
         i, j = padded(graph.edges.astype(np.int32), edges).T
@@ -128,19 +127,28 @@ class _Relaxation:
         return self.pattern.factorise(blocks)
 
     def _pinned(self, blocks: np.ndarray) -> Factor:
-        """Factorise with a spring on the anchor's rotation, since turning all the nodes together is free too."""
-        blocks[self.pattern.diagonal[self.anchor], -1, -1] *= 2
+        """Factorise with a spring on each of the anchor's variables, in place of the motions that are free."""
+        blocks[self.pattern.diagonal[self.anchor]] *= 1 + np.eye(blocks.shape[-1])
         return self.pattern.factorise(blocks)
 
     def _preconditioner(self, rotations: np.ndarray) -> Factor:
-        """At rank 1 the Gauss-Newton matrix in (x, y, angle), which needs few steps; above, the paper's Q + λI."""
+        """Above rank 1, the paper's Q + λI. At rank 1 the Gauss-Newton matrix in (x, y, angle) needs fewer steps."""
         if rotations.shape[1] > 1:
             return self._shifted(self._cost(rotations) / self.nodes + _ROUND_OFF * self.diagonal[:, 1])
-        tangents = np.hstack([np.broadcast_to([1, 1j], (self.nodes, 2)), 1j * rotations])
-        blocks = self.matrix.take([0, 0, 1], 1).take([0, 0, 1], 2)
-        blocks *= tangents.conj()[self.pattern.rows, :, None]
-        blocks *= tangents[self.pattern.columns, None, :]
-        return self._pinned(blocks.real)
+        # Lever arms come from the current poses, not the measurements, so that turning a long branch stays free.
+        at_i, at_j = self._translations(rotations)[self.graph.edges.T, 0]
+        one = np.ones(len(at_i))
+        shifts = np.sqrt(self.graph.tau) * np.array([[-one, one], [-1j * one, 1j * one], [1j * (at_i - at_j), 0 * one]])
+        turns = np.sqrt(2 * self.graph.kappa) * np.array([[-one, one]])
+        blocks = self.pattern.gram(shifts.T).real
+        blocks[:, 2:, 2:] += self.pattern.gram(turns.T)
+        return self._pinned(blocks)
+
+    def _translations(self, rotations: np.ndarray) -> np.ndarray:
+        """The translations that cost least with these rotations."""
+        pull = np.zeros_like(rotations)
+        np.subtract.at(pull, self.pattern.rows, self.matrix[:, 0, 1:] * rotations[self.pattern.columns])
+        return self.laplacian.solve(pull)
 
 
 def _rounded(rotations: np.ndarray) -> np.ndarray:

@@ -68,6 +68,12 @@ def _tangent(rotations: Array, vector: Array) -> Array:
     return vector - _row_products(rotations, vector) * rotations
 
 
+def _exponential(rotations: Array, step: Array) -> Array:
+    """Follow great circles. The far end of a long path may have to turn by radians, which normalising would distort."""
+    angle = lax.sqrt(_row_products(step, step) + 1e-300)
+    return lax.cos(angle) * rotations + lax.sin(angle) / angle * step
+
+
 @jax.jit
 def _apply(objective: Objective, rotations: Array) -> tuple[Array, Array, Array]:
     """Q Y, the best translations and the cost. Going through the residuals keeps a small cost accurate."""
@@ -164,7 +170,7 @@ def minimise(
         point, radius, spent, _ = state
         enough = relative * point.cost + absolute
         search = _truncated_cg(objective, inverse, point, radius, enough)
-        candidate = evaluate(objective, point.rotations + search.step)
+        candidate = evaluate(objective, _exponential(point.rotations, search.step))
         gain = point.cost - candidate.cost
         growth = lax.select((gain > 0.75 * search.decrease) & search.at_boundary, 2 * radius, radius)
         radius = lax.select(gain > 0.25 * search.decrease, growth, lax.sqrt(search.step_norm) / 4)
