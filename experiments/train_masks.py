@@ -20,7 +20,7 @@ from japols_jax.alignment.tracking import track
 from japols_jax.config import Config
 from japols_jax.errors import InputError
 from japols_jax.foreground import motion, network
-from japols_jax.foreground.evidence import gather, unsuspected
+from japols_jax.foreground.evidence import gather
 from japols_jax.foreground.network import Evidence
 from japols_jax.geometry.homography import pixel_grid, resize
 from japols_jax.media.atomic import atomic
@@ -36,11 +36,11 @@ from japols_jax.views import views
 OUT = flags.DEFINE_string("out", None, "Where the examples, the checkpoint and the weights go.", required=True)
 PHOTOS = flags.DEFINE_string("photos", None, "A folder of photographs to cut textures from.")
 CLIPS = flags.DEFINE_integer("clips", 1000, "Clips to render.")
-STEPS = flags.DEFINE_integer("steps", 12000, "Training steps.")
+STEPS = flags.DEFINE_integer("steps", 10000, "Training steps.")
 BATCH = flags.DEFINE_integer("batch", 4, "Frames in a step.")
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the clips, the weights and the batches.")
 
-SHAPE, FRAMES, EXAMPLES = (240, 424), 24, 6
+SHAPE, FRAMES, EXAMPLES = (240, 424), 24, 8
 EXAMPLE = np.dtype(
     [(name, np.uint8, (*SHAPE, 3)) for name in ("frame", "background", "shifted")]
     + [("likeness", np.uint8, SHAPE), ("truth", bool, SHAPE), ("place", np.uint8, (*motion.coarse_shape(SHAPE), 4))]
@@ -61,7 +61,7 @@ def examples_of(seed: int, photos: list[np.ndarray]) -> np.ndarray:
         frame, truth, maps, fix = clip.frames[index], clip.masks[index], seen.maps[index].get(), fixes[index]
         if not fix.recognised:
             continue
-        expected = atlas.expect(frame, unsuspected(maps), fix.scene, fix.scene_from_frame, config)
+        expected = atlas.expect(frame, motion.unsuspected(maps), fix.scene, fix.scene_from_frame, config)
         background, quality, new_footage = expected.background, expected.quality, rng.random() < 0.12
         if new_footage:
             frame, truth, background, quality = another_day(rng, clip, index, background, quality)
@@ -112,7 +112,9 @@ def batch_at(examples, seed: int, size: int, step: int) -> tuple[Evidence, np.nd
     batch = [augmented(rng, np.load(path, mmap_mode="r")[row]) for path, row in chosen]
     rows, columns = motion.coarse_shape(SHAPE)
     truth = np.stack([one["truth"] for one in batch]).reshape(size, rows, motion.CELL, columns, motion.CELL)
-    return Evidence(*(np.stack([one[name] for one in batch]) for name in Evidence._fields)), truth.swapaxes(2, 3).reshape(size, rows, columns, -1)
+    return Evidence(*(np.stack([one[name] for one in batch]) for name in Evidence._fields)), truth.swapaxes(
+        2, 3
+    ).reshape(size, rows, columns, -1)
 
 
 def augmented(rng, example) -> dict[str, np.ndarray]:
@@ -143,7 +145,10 @@ def initial_weights(seed: int) -> dict[str, np.ndarray]:
 def loss(weights, batch) -> jax.Array:
     """Cross-entropy, plus one less each frame's soft F, so that a small object counts as much as a large one."""
     evidence, truth = batch
-    odds, truth = network.cell_log_odds(weights, evidence)[:, : truth.shape[1], : truth.shape[2]], truth.astype(jnp.float32)
+    odds, truth = (
+        network.cell_log_odds(weights, evidence)[:, : truth.shape[1], : truth.shape[2]],
+        truth.astype(jnp.float32),
+    )
     found = jax.nn.sigmoid(odds)
     soft_f = (2 * (found * truth).sum((1, 2, 3)) + 100) / ((found + truth).sum((1, 2, 3)) + 100)
     return 3 * optax.sigmoid_binary_cross_entropy(odds, truth).mean() + 1 - soft_f.mean()
@@ -153,9 +158,13 @@ def main(_) -> None:
     out, steps, seed = Path(OUT.value), STEPS.value, SEED.value
     photos = [next(iter(read_clip(path))) for path in sorted(Path(PHOTOS.value).iterdir())] if PHOTOS.value else []
     examples = render_examples(out / "examples", range(seed * 10**6, seed * 10**6 + CLIPS.value), photos)
-    rate = optax.join_schedules([optax.linear_schedule(0, 5e-3, 100), optax.linear_schedule(5e-3, 0, steps - 100)], [100])
+    rate = optax.join_schedules(
+        [optax.linear_schedule(0, 5e-3, 100), optax.linear_schedule(5e-3, 0, steps - 100)], [100]
+    )
     optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.contrib.muon(rate, weight_decay=0.03))
-    checkpoint = Checkpoint(out / "checkpoint.npz", {flag.name: flag.value for flag in (CLIPS, STEPS, BATCH, SEED)}, 500)
+    checkpoint = Checkpoint(
+        out / "checkpoint.npz", {flag.name: flag.value for flag in (CLIPS, STEPS, BATCH, SEED)}, 500
+    )
     batches = partial(batch_at, examples, seed, BATCH.value)
     trained = train(initial_weights(seed), loss, optimiser, batches, steps, checkpoint=checkpoint, progress=tqdm)
     np.savez(out / "weights.npz", **{name: array.astype(np.float16) for name, array in trained.params.items()})

@@ -32,7 +32,9 @@ class CameraPath:
             self.size, self.shape = view.full.shape[:2], view.shape
             self._fixes.append(fix)
             if self._shelf and fix.is_keyframe and fix.scene_from_frame is not None:
-                self._graphs.setdefault(fix.scene, KeyframeGraph(self._shelf)).add(view, fix.scene_from_frame)
+                self._graphs.setdefault(fix.scene, KeyframeGraph(self._shelf)).add(
+                    view, fix.scene_from_frame, fix.error
+                )
             yield frame
 
     def finish(self) -> list[Fix]:
@@ -40,11 +42,14 @@ class CameraPath:
             raise InputError(f"{len(self._fixes)} frames are too few to tell what moves: give at least {FEWEST_FRAMES}")
         if not any(fix.recognised for fix in self._fixes):
             raise InputError("no two frames show the same scene: give consecutive frames with some detail in them")
-        corrections = {scene: iter(graph.corrections(self.shape)) for scene, graph in self._graphs.items()}
-        fixes, correction = [], np.eye(3)
-        for fix in self._fixes:
-            if fix.is_keyframe and corrections:
-                correction = next(corrections[fix.scene])
+        corrections = {}
+        for graph in self._graphs.values():
+            corrections |= graph.corrections(self.shape)
+        fixes: list[Fix] = []
+        correction = np.eye(3)
+        for index, fix in enumerate(self._fixes):
+            if fix.is_keyframe:
+                correction = corrections.get(index, np.eye(3))
             known = fix.scene_from_frame
             fixes.append(fix if known is None else replace(fix, scene_from_frame=correction @ known))
         return _bridged(fixes)
@@ -63,7 +68,7 @@ def _bridged(fixes: list[Fix]) -> list[Fix]:
 
 
 def as_pose(fix: Fix, previous: Fix | None, frame_from_input: np.ndarray, scene_from_input: np.ndarray) -> Pose:
-    """A fix in input pixels, given the resizings to the working size of its frame and of the scene's reference frame."""
+    """A fix in input pixels, given the resizings to the working size of its frame and of the reference frame."""
     here, step = fix.scene_from_frame, None
     if here is not None and previous and previous.scene == fix.scene and previous.scene_from_frame is not None:
         step = normalised(np.linalg.solve(previous.scene_from_frame @ frame_from_input, here @ frame_from_input))

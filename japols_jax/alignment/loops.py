@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from japols_jax.alignment.pairwise import describe, match
-from japols_jax.alignment.registration import FEWEST_POINTS, anchor, register, relief
+from japols_jax.alignment.registration import FEWEST_POINTS, Registration, anchor, register, relief
 from japols_jax.alignment.tracking import SURE
 from japols_jax.geometry.homography import Shape, centre, lattice, normalised, overlap, transform_points
 from japols_jax.shelf import Shelf, Stored
@@ -15,6 +15,11 @@ from japols_jax.views import View
 RETURN_OVERLAP = 0.45
 SHORTEST_LOOP = 4
 """Keyframes fewer than this apart are joined well enough by the chain."""
+UNMEASURED = 20.0
+"""The error, in pixels, that is assumed of a link that had to be bridged."""
+
+Edge = tuple[int, int, np.ndarray, float]
+"""(i, j, `i_from_j`, its error in pixels)."""
 
 
 @dataclass
@@ -22,59 +27,59 @@ class KeyframeGraph:
     """One scene's keyframes, with the homographies measured between them."""
 
     shelf: Shelf
-    greys: list[Stored] = field(default_factory=list)
+    greys: dict[int, Stored] = field(default_factory=dict)
+    """By frame index."""
     chain: list[np.ndarray] = field(default_factory=list)
     """Each keyframe's `scene_from_frame` as tracked."""
     estimates: np.ndarray = field(default_factory=lambda: np.zeros((0, 3, 3)))
     """The same, with the drift taken out at each loop, for predicting the next."""
-    edges: list[tuple[int, int, np.ndarray]] = field(default_factory=list)
-    """(i, j, `i_from_j`)."""
+    edges: list[Edge] = field(default_factory=list)
 
-    def add(self, view: View, scene_from_frame: np.ndarray) -> None:
+    def add(self, view: View, scene_from_frame: np.ndarray, error: float | None) -> None:
         """Append a keyframe, and tie it to an old one if the camera has come back."""
         count, estimate = len(self.chain), scene_from_frame
         if count:
             step = np.linalg.solve(self.chain[-1], scene_from_frame)
-            self.edges.append((count - 1, count, step))
+            self.edges.append((count - 1, count, step, UNMEASURED if error is None else error))
             estimate = self.estimates[-1] @ step
         if (old := self._revisited(estimate, view.shape)) is not None:
-            measured = _measure(self.greys[old].get(), view, np.linalg.solve(self.estimates[old], estimate))
+            measured = _measure(
+                list(self.greys.values())[old].get(), view, np.linalg.solve(self.estimates[old], estimate)
+            )
             if measured is not None:
-                self.edges.append((old, count, measured))
-                estimate = self.estimates[old] @ measured
-        self.greys.append(self.shelf.put(view.grey))
+                self.edges.append((old, count, measured.anchor_from_frame, measured.error))
+                estimate = self.estimates[old] @ measured.anchor_from_frame
+        self.greys[view.index] = self.shelf.put(view.grey)
         self.chain.append(scene_from_frame)
         self.estimates = np.concatenate([self.estimates, estimate[None]])
 
     def _revisited(self, estimate: np.ndarray, shape: Shape) -> int | None:
-        """The oldest keyframe in view that the camera has since been further away from."""
+        """The oldest of the keyframes that are well in view."""
         frame_from_keys = np.linalg.solve(estimate, self.estimates)
         distances = np.linalg.norm(transform_points(frame_from_keys, centre(shape)[None])[:, 0] - centre(shape), axis=1)
         near = distances < max(shape)
         shared = np.zeros(len(near))
         shared[near] = overlap(frame_from_keys[near], shape)
-        least_since = np.minimum.accumulate(shared[::-1])[::-1]
-        returned = (shared > RETURN_OVERLAP) & ((least_since < shared - 0.15) | (shared > 0.85))
-        candidates = np.flatnonzero(returned[: max(len(near) - SHORTEST_LOOP + 1, 0)])
+        candidates = np.flatnonzero(shared[: max(len(near) - SHORTEST_LOOP + 1, 0)] > RETURN_OVERLAP)
         return (
             int(candidates[np.argmax(shared[candidates] > 0.8 * shared[candidates].max())]) if len(candidates) else None
         )
 
-    def corrections(self, shape: Shape) -> np.ndarray:
-        """(keyframes, 3, 3): what to put before each tracked pose so that all the loops close."""
+    def corrections(self, shape: Shape) -> dict[int, np.ndarray]:
+        """By frame index, what to put before each keyframe's tracked pose so that all the loops close."""
         if len(self.edges) < len(self.chain):
-            return np.tile(np.eye(3), (len(self.chain), 1, 1))
-        return adjust(self.estimates, self.edges, shape) @ np.linalg.inv(self.chain)
+            return {}
+        return dict(zip(self.greys, adjust(self.estimates, self.edges, shape) @ np.linalg.inv(self.chain), strict=True))
 
 
-def _measure(old: np.ndarray, view: View, guess: np.ndarray) -> np.ndarray | None:
+def _measure(old: np.ndarray, view: View, guess: np.ndarray) -> Registration | None:
     """`old_from_frame`, from the guess or, where the drift is too much for that, from matched features."""
     fixed, image = anchor(relief(old), view.usable), relief(view.grey)
     found = register(fixed, image, guess)
     if found is None or found.agreement < SURE / 3:
         matched = homography_from_matches(*match(describe(view.grey, view.usable), describe(old, view.usable)))
         found = None if matched is None else register(fixed, image, matched)
-    return found.anchor_from_frame if found and found.agreement > SURE else None
+    return found if found and found.agreement > 0.8 * SURE else None
 
 
 def homography_from_matches(points: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
@@ -88,14 +93,14 @@ def homography_from_matches(points: np.ndarray, targets: np.ndarray) -> np.ndarr
     return matrix if np.isfinite(transform_points(matrix, points[inliers[:, 0] > 0])).all() else None
 
 
-def adjust(poses: np.ndarray, edges: list[tuple[int, int, np.ndarray]], shape: Shape) -> np.ndarray:
+def adjust(poses: np.ndarray, edges: list[Edge], shape: Shape) -> np.ndarray:
     """The poses that best agree with the measured `i_from_j`, in pixels, by Gauss-Newton. The first stays put."""
     from scipy import sparse
     from scipy.sparse.linalg import spsolve
 
     unit = np.array([[max(shape) / 2, 0, centre(shape)[0]], [0, max(shape) / 2, centre(shape)[1]], [0, 0, 1]])
     generators = unit @ np.eye(9)[:8].reshape(8, 3, 3) @ np.linalg.inv(unit)
-    i, j, measured = (np.array(column) for column in zip(*edges, strict=True))
+    i, j, measured, errors = (np.array(column) for column in zip(*edges, strict=True))
     points = lattice(shape, 3)
     homogeneous = np.column_stack([points, np.ones(len(points))]).T
     j_from_i = np.linalg.inv(measured)
@@ -112,7 +117,8 @@ def adjust(poses: np.ndarray, edges: list[tuple[int, int, np.ndarray]], shape: S
         slopes = slopes @ homogeneous
         slopes = (slopes[:, :, :2] - landed[:, None] * slopes[:, :, 2:]) / mapped[:, None, 2:]
         jacobian = sparse.csc_array((np.moveaxis(slopes, 1, -1).ravel(), (rows, columns)))[:, 8:]
-        step = spsolve(jacobian.T @ jacobian, jacobian.T @ (points.T - landed).ravel())
+        weighted = jacobian.T * (errors + 0.3).repeat(points.size) ** -2
+        step = spsolve((weighted @ jacobian).tocsc(), weighted @ (points.T - landed).ravel())
         poses = normalised(
             poses @ (np.eye(3) + np.tensordot(np.append(np.zeros(8), step).reshape(-1, 8), generators, 1))
         )

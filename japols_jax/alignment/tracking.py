@@ -28,6 +28,11 @@ LEAST_AGREEMENT = 0.15
 SAME_SHOT = 0.7
 """Thumbnails that correlate this well show the same shot, even if no point can be tracked."""
 LEAST_OVERLAP = 0.72
+WORN = 0.55
+"""A keyframe left with this share of its best support is replaced by the next good frame."""
+UNDECIDED = 0.6
+LEARNING = 0.15
+"""How fast a point's belief follows whether it agrees with the camera."""
 PATIENCE = 4
 """Frames for which the picture may be unrecognisable, as in a flash, before that counts as a cut."""
 
@@ -73,11 +78,23 @@ class _Keyframe:
     scene_from_frame: np.ndarray
     belief: np.ndarray
     """For each of the frame's points, how consistently its surroundings have moved with the camera."""
-    best_agreement: float = 0.0
+    support: float | None = None
+    """The share of its points' votes that has lately agreed with the camera."""
+    best_support: float = 0.2
 
     @property
     def anchor(self) -> Anchor:
-        return replace(self.frame.anchor, votes=self.frame.anchor.votes * (0.2 + self.belief))
+        return replace(self.frame.anchor, votes=self.frame.anchor.votes * (0.1 + self.belief))
+
+
+@dataclass(frozen=True)
+class _Match:
+    key: _Keyframe
+    found: Registration
+
+    @property
+    def scene_from_frame(self) -> np.ndarray:
+        return self.key.scene_from_frame @ self.found.anchor_from_frame
 
 
 def track(views: Iterable[View]) -> Iterator[Tracked]:
@@ -107,7 +124,7 @@ def chain(views: Iterable[View], steps: Callable[[Iterable[np.ndarray]], Iterabl
 
 
 def _keyframe(frame: _Frame, scene_from_frame: np.ndarray) -> _Keyframe:
-    return _Keyframe(frame, scene_from_frame, np.full(len(frame.anchor.points), 0.6))
+    return _Keyframe(frame, scene_from_frame, np.full(len(frame.anchor.points), UNDECIDED))
 
 
 class _Shot:
@@ -126,55 +143,66 @@ class _Shot:
         measured = self._measure(frame)
         if measured is None:
             return None
-        if isinstance(measured, np.ndarray):
-            fix = Fix(self.scene, "bridged", self.scene_from_previous @ measured)
-        else:
-            fix = self._accept(frame, *measured)
-        assert fix.scene_from_frame is not None
-        self.step = np.linalg.solve(self.scene_from_previous, fix.scene_from_frame)
-        self.previous, self.scene_from_previous = frame, fix.scene_from_frame
-        return fix
+        match = measured if isinstance(measured, _Match) else None
+        scene_from_frame = match.scene_from_frame if match else self.scene_from_previous @ measured
+        self.step = np.linalg.solve(self.scene_from_previous, scene_from_frame)
+        self.previous, self.scene_from_previous = frame, scene_from_frame
+        renewed = self._update_key(match if match and match.key is self.key else None, match is not None)
+        if match is None:
+            return Fix(self.scene, "bridged", scene_from_frame, renewed)
+        young = frame.view.index - match.key.frame.view.index <= 2
+        planar = not (young and match.found.error > TOLERANCE)
+        return Fix(self.scene, "ok", scene_from_frame, renewed, match.found.error, planar)
 
-    def _measure(self, frame: _Frame) -> tuple[_Keyframe, Registration] | np.ndarray | None:
+    def _measure(self, frame: _Frame) -> _Match | np.ndarray | None:
         """A registration against a keyframe or, failing that, a rough `previous_from_frame`."""
-
-        def attempt(key: _Keyframe, step: np.ndarray) -> tuple[_Keyframe, Registration] | None:
-            guess = np.linalg.solve(key.scene_from_frame, self.scene_from_previous @ step)
-            found = register(key.anchor, frame.relief, guess)
-            return (key, found) if found and found.agreement > LEAST_AGREEMENT else None
-
-        def agreement(result: tuple[_Keyframe, Registration] | None) -> float:
-            return result[1].agreement if result else 0.0
-
-        best = attempt(self.key, self.step)
-        if agreement(best) > SURE:
+        best = self._attempt(self.key, frame, self.step)
+        if _agreement(best) > SURE:
             return best
         shift, correlation = best_shift(self.previous.picture, frame.picture)
-        best = max(best, attempt(self.key, shift), key=agreement)
-        if agreement(best) < SURE / 2 and self.key.frame is not self.previous:
+        best = max(best, self._attempt(self.key, frame, shift), key=_agreement)
+        if best is None and self.key.frame is not self.previous:
             nearest = _keyframe(self.previous, self.scene_from_previous)
-            best = max(best, attempt(nearest, self.step), attempt(nearest, shift), key=agreement)
-        if best and (agreement(best) > SURE or correlation > SAME_SHOT / 2):
+            best = max((self._attempt(nearest, frame, step) for step in (self.step, shift)), key=_agreement)
+        if best and (_agreement(best) > SURE or correlation > SAME_SHOT / 2):
             return best
         return shift if correlation > SAME_SHOT else None
 
-    def _accept(self, frame: _Frame, key: _Keyframe, found: Registration) -> Fix:
-        scene_from_frame = key.scene_from_frame @ found.anchor_from_frame
-        worn = found.agreement < max(0.65 * key.best_agreement, 0.35)
-        renew = worn or key is not self.key or overlap(found.anchor_from_frame, frame.view.shape) < LEAST_OVERLAP
-        if renew:
-            self.key = _Keyframe(frame, scene_from_frame, _inherit(key, found, frame.anchor.points))
-        else:
-            self.key = replace(key, best_agreement=max(key.best_agreement, found.agreement))
-        young = frame.view.index - key.frame.view.index <= 4
-        planar = not (young and found.error > TOLERANCE)
-        return Fix(self.scene, "ok", scene_from_frame, bool(renew), found.error, planar)
+    def _attempt(self, key: _Keyframe, frame: _Frame, step: np.ndarray) -> _Match | None:
+        found = register(
+            key.anchor, frame.relief, np.linalg.solve(key.scene_from_frame, self.scene_from_previous @ step)
+        )
+        return _Match(key, found) if found and found.agreement > LEAST_AGREEMENT else None
+
+    def _update_key(self, match: _Match | None, placed: bool) -> bool:
+        """Learn from the last frame's `match` with the keyframe, and say whether that frame has now replaced it."""
+        key, belief, support = self.key, self.key.belief.copy(), 0.0
+        if match:
+            visible, agree = match.found.visible, match.found.misses < TOLERANCE
+            belief[visible] += LEARNING * (agree - belief[visible])
+            support = float(np.average(agree, weights=key.frame.anchor.votes[visible]))
+        lately = support if key.support is None else key.support + LEARNING * (support - key.support)
+        self.key = replace(key, belief=belief, support=lately, best_support=max(key.best_support, lately))
+
+        # A blurred or blocked frame is no reason to give up a keyframe, and would make a poor one.
+        health = lately / self.key.best_support
+        worn = health < WORN / 2 or (health < WORN and placed and support > 0.8 * lately)
+        key_from_frame = np.linalg.solve(key.scene_from_frame, self.scene_from_previous)
+        if not worn and overlap(key_from_frame, key.frame.view.shape) > LEAST_OVERLAP:
+            return False
+        self.key = _keyframe(self.previous, self.scene_from_previous)
+        if match and len(self.key.belief):
+            self.key = replace(self.key, belief=_inherit(belief, match.found, self.previous.anchor.points))
+        return True
 
 
-def _inherit(key: _Keyframe, found: Registration, points: np.ndarray) -> np.ndarray:
+def _agreement(match: _Match | None) -> float:
+    return match.found.agreement if match else 0.0
+
+
+def _inherit(belief: np.ndarray, found: Registration, points: np.ndarray) -> np.ndarray:
     """Hand what the old keyframe's points showed about their surroundings to the nearest new ones."""
     tracked = np.isfinite(found.misses)
-    belief = (0.5 * key.belief[found.visible] + 0.5 * (found.misses < TOLERANCE))[tracked]
-    targets = found.targets[tracked]
+    belief, targets = belief[found.visible[tracked]], found.targets[tracked]
     distances = np.hypot(points[:, :1] - targets[:, 0], points[:, 1:] - targets[:, 1])
-    return np.where(distances.min(1) < 20, belief[distances.argmin(1)], 0.6)
+    return np.where(distances.min(1) < 20, 0.7 * belief[distances.argmin(1)] + 0.3 * UNDECIDED, UNDECIDED)

@@ -12,14 +12,6 @@ LARGEST_SHIFT = 5.0
 _BINS = 16
 
 
-def unsuspected(maps: np.ndarray) -> np.ndarray:
-    """uint8 on the coarse grid: 255 where no motion was found, falling to 0 on what moves."""
-    carried = cv2.add(
-        maps[..., motion.CARRIED_FORWARDS].view(np.uint8), maps[..., motion.CARRIED_BACKWARDS].view(np.uint8)
-    )
-    return 255 - carried
-
-
 def gather(
     frame: np.ndarray, maps: np.ndarray, background: np.ndarray, quality: np.ndarray, new_footage: bool
 ) -> Evidence:
@@ -33,7 +25,9 @@ def gather(
     place = np.dstack(
         [quality, (255 * length / (length + 2)).astype(np.uint8), np.full(coarse, 255 * new_footage, np.uint8)]
     )
-    return Evidence(frame, background, shifted, likeness(frame, 1 - unsuspected(maps) / np.float32(255)), place, maps)
+    return Evidence(
+        frame, background, shifted, likeness(frame, 1 - motion.unsuspected(maps) / np.float32(255)), place, maps
+    )
 
 
 def likeness(frame: np.ndarray, foreground: np.ndarray) -> np.ndarray:

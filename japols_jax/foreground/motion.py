@@ -76,6 +76,12 @@ def velocity(maps: np.ndarray) -> np.ndarray:
     return np.sinh(maps[..., NEAR_FLOW] * np.float32(5.8 / 127)) / (4 * CELL)
 
 
+def unsuspected(maps: np.ndarray) -> np.ndarray:
+    """uint8 on the coarse grid: 255 where no motion was found, falling to 0 on what moves."""
+    carried = cv2.add(maps[..., CARRIED_FORWARDS].view(np.uint8), maps[..., CARRIED_BACKWARDS].view(np.uint8))
+    return 255 - carried
+
+
 def other_from_frame(other: Tracked, frame: Tracked) -> np.ndarray | None:
     """The camera's motion between two frames, if they are neighbours in one shot."""
     here, there = frame.fix.scene_from_frame, other.fix.scene_from_frame

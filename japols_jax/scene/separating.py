@@ -9,8 +9,7 @@ import numpy as np
 
 from japols_jax.config import Config
 from japols_jax.foreground import masks
-from japols_jax.foreground.evidence import unsuspected
-from japols_jax.foreground.motion import Moving
+from japols_jax.foreground.motion import Moving, unsuspected
 from japols_jax.foreground.overlays import shown
 from japols_jax.geometry.homography import resize, resizing
 from japols_jax.scene.atlas import Atlas, Expectation

@@ -41,7 +41,12 @@ class Sun:
     def __init__(self, rng: Generator) -> None:
         reach = log_uniform(rng, 0.08, 0.6) * rng.choice([-1, 1])
         self.ground_from_stand = np.array([[1, rng.normal(0, 0.6), 0], [0, reach, -0.01], [0, 0, 1]])
-        self.darkness = rng.uniform(0.2, 0.8) * (rng.random() < 0.8)
+        if rng.random() < 0.3:  # seen from above, a shadow is the figure's own shape, set off to one side
+            self.ground_from_stand = np.array(
+                [[1, 0, rng.normal(0, 0.12)], [0, rng.uniform(0.6, 1), rng.normal(0.05, 0.08)], [0, 0, 1]]
+            )
+        self.darkness = rng.uniform(0.2, 0.88) * (rng.random() < 0.85)
+        self.skylight = rng.uniform(0, 0.12) * np.array([1, 0.5, 0, 0])
         self.softness = log_uniform(rng, 1, 12)
 
     def shade(self, canvas: np.ndarray, patch: Patch, frame_from_stand: np.ndarray) -> None:
@@ -49,8 +54,8 @@ class Sun:
         flatten = frame_from_stand @ self.ground_from_stand @ np.linalg.inv(frame_from_stand)
         if self.darkness and (shadow := patch.warped(flatten, canvas.shape[:2], int(self.softness))):
             alpha = smeared(cv2.extractChannel(shadow.pixels, 3), np.full(2, self.softness))
-            light = cv2.convertScaleAbs(alpha, alpha=-self.darkness, beta=255)
-            shadow.of(canvas)[:] = cv2.multiply(shadow.of(canvas), cv2.merge([light] * 4), scale=1 / 255)
+            light = [cv2.convertScaleAbs(alpha, alpha=-self.darkness * (1 + tint), beta=255) for tint in self.skylight]
+            shadow.of(canvas)[:] = cv2.multiply(shadow.of(canvas), cv2.merge(light), scale=1 / 255)
 
 
 def reflect(canvas: np.ndarray, patch: Patch, frame_from_stand: np.ndarray, gloss: np.ndarray) -> None:
