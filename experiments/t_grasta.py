@@ -46,7 +46,7 @@ def _unit_from_pixels(shape: Shape) -> np.ndarray:
 def _linearised(
     frame: jax.Array, frame_from_canvas: jax.Array, canvas: Shape
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The warped frame (d,), its (8, d) Jacobian by a motion of the canvas's unit coordinates, and what is seen (d,)."""
+    """The warped frame (d,), its (8, d) Jacobian by a motion in unit coordinates, and what is seen (d,)."""
     x, y = source_points(frame_from_canvas, canvas)
     warped = sample(frame, x, y) / 255
     down, across = (slope * canvas[1] / 2 for slope in jnp.gradient(warped, axis=(0, 1)))
@@ -103,7 +103,7 @@ def _orthonormal(images: np.ndarray) -> np.ndarray:
     return np.linalg.qr(images.reshape(len(images), -1).T)[0].T.astype(np.float32)
 
 
-def t_grasta(frames: np.ndarray, config: GrastaConfig = GrastaConfig()) -> np.ndarray:  # noqa: B008 (frozen)
+def t_grasta(frames: np.ndarray, config: GrastaConfig = GrastaConfig()) -> np.ndarray:
     """(n, H, W) bool foreground masks for (n, H, W, 3) uint8 frames from a camera that stays on one view."""
     if frames.ndim != 4 or frames.shape[-1] != 3 or frames.dtype != np.uint8:
         raise ValueError(f"frames must be uint8 of shape (n, height, width, 3), not {frames.dtype} {frames.shape}")

@@ -20,6 +20,8 @@ _REWEIGHTINGS = 3
 _LEAST_NOISE = 1e-3
 _NOISE_PER_GEOMETRIC_MEAN = 1.89  # of |r|, for Gaussian r
 _OUTLIER_SIGMAS = 3.0
+_ODD_NOISE = 1.5  # times the usual
+_LEAST_CREDIT = 0.01
 _CG_TOLERANCE = 1e-4
 _CG_STEPS = 60
 _TINY = 1e-12
@@ -42,6 +44,8 @@ class Linearisation(NamedTuple):
     """(n, 11, 11): the Hessian's diagonal blocks."""
     noise: jax.Array
     """(n,): the standard deviation of a frame's residuals, without the outliers."""
+    credit: jax.Array
+    """(n,): a factor in `weight`, under 1 for a frame that fits much worse than the rest and would spoil their mean."""
     cover: jax.Array
     """The masks' sum, by which the loss is divided."""
 
@@ -69,18 +73,21 @@ def linearise(
     share, slope_x, slope_y = mean_slopes(mask)
     say = mask * (1 - share > 1e-3) * jnp.sqrt(slope_x**2 + slope_y**2)
     say = say / (say.sum(-1, keepdims=True) + _TINY)
+    heard = say.sum(-1, keepdims=True)
 
-    def reweigh(_: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def reweigh(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         # Against the other frames' mean: a mean that included the reading could lock on to it.
-        weight, _noise = state
+        weight = state[0]
         total = pooled(weight)
         size = jnp.abs(total * value - pooled(weight * value)) / (total - weight + 1e-4 * total + _TINY)
-        typical = jnp.exp((say * jnp.log(size + _LEAST_NOISE)).sum(-1, keepdims=True)) * say.sum(-1, keepdims=True)
-        noise = _NOISE_PER_GEOMETRIC_MEAN * jnp.maximum(typical, _LEAST_NOISE)
+        log_size = (say * jnp.log(size + _LEAST_NOISE)).sum(-1, keepdims=True)
+        noise = _NOISE_PER_GEOMETRIC_MEAN * jnp.maximum(heard * jnp.exp(log_size), _LEAST_NOISE)
+        usual = _NOISE_PER_GEOMETRIC_MEAN * jnp.exp(log_size.sum() / (heard.sum() + _TINY))
+        credit = jnp.clip((_ODD_NOISE * usual / noise) ** 2, _LEAST_CREDIT, 1)
         huber = HUBER_DELTA / jnp.maximum(size, HUBER_DELTA)
-        return mask * huber / (1 + (size / (_OUTLIER_SIGMAS * noise)) ** 2) ** 2, noise
+        return credit * mask * huber / (1 + (size / (_OUTLIER_SIGMAS * noise)) ** 2) ** 2, noise, credit
 
-    weight, noise = jax.lax.fori_loop(0, _REWEIGHTINGS, reweigh, (mask, jnp.zeros_like(gain)))
+    weight, noise, credit = jax.lax.fori_loop(0, _REWEIGHTINGS, reweigh, (mask, heard, heard))
     # The mean's slope, not each frame's own: foreground then has no leverage, and moving all frames together gains
     # nothing, so the scene cannot shrink or slide to where it is plain.
     share, slope_x, slope_y = mean_slopes(weight)
@@ -92,7 +99,7 @@ def linearise(
     jacobian = jnp.concatenate([motion, mean[:, None], jnp.ones_like(mean)[:, None]], 1)
     gradient = _einsum("nkm,nm->nk", jacobian, weight * (value - mean))
     blocks = _einsum("nkm,nlm->nkl", jacobian * (weight * (1 - share))[:, None], jacobian)
-    return Linearisation(jacobian, weight, share, gradient, blocks, noise[:, 0], mask.sum())
+    return Linearisation(jacobian, weight, share, gradient, blocks, noise[:, 0], credit[:, 0], mask.sum())
 
 
 @jax.jit

@@ -17,9 +17,12 @@ from japols_jax.geometry.homography import Shape, centre, corners, normalised, t
 from japols_jax.geometry.matrices import expm
 
 _LEAST_SIDE = 24  # in blurs: a level coarser than this has nothing left to align
-_SETTLED, _LONGEST_STEP, _START_SPREAD = 0.01, 2.0, 2.0  # in blurs
+_SETTLED = 0.01  # in blurs: a step this short ends a level
+_LONGEST_STEP = 2.0  # in blurs: the linearisation holds no further
+_START_SPREAD = 2.0  # in blurs: how far off `start` takes a frame to be
 _EXPOSURE_SPREAD = 0.2
 _GREATEST_GAIN = 4.0
+_UNEXPLAINED = 0.5  # of the scene's variance
 _DAMPING = 1e-5
 _LARGEST_BOUNDS = 8192**2
 
@@ -63,9 +66,9 @@ def align_jointly(
     """Minimise `alignment_loss` over one correction θ_i a frame: frame_from_scene_i = exp(θ_i) · start_i⁻¹.
 
     θ_i acts on coordinates that run from -1 to 1 along the frame's longer side. The solver is Gauss-Newton, coarse to
-    fine, on the frames' grey values at `config.points` probes each. It fits a gain and a bias to every frame, and on top
-    of Huber's weights it drops residuals far beyond a frame's noise, so that foreground has no pull. A frame that
-    overlaps no other keeps its start.
+    fine, on the frames' grey values at `config.points` probes each. It fits a gain and a bias to every frame, and on
+    top of Huber's weights it drops residuals far beyond a frame's noise, so that foreground has no pull. A frame that
+    overlaps no other, or ends up resembling none, keeps its start.
 
     Args:
         frames: (n, H, W, C) with C 1 or 3, uint8 or floats in [0, 1].
@@ -93,19 +96,18 @@ def align_jointly(
         level = Level(jax.device_put(_blurred(grey, blur)), trust, blur, blur * scale)
         probes = scatter_probes(level, poses, config.points, shape, sharp=blur == 1)
         for _ in range(config.iterations):
-            matrices = np.linalg.inv(poses), state[:, 9:], unit_from_frame @ np.linalg.inv(poses)
-            frame_from_scene, exposure, unit_from_scene = (matrix.astype(np.float32) for matrix in matrices)
-            scene_from_unit = (poses @ np.linalg.inv(unit_from_frame)).astype(np.float32)
-            problem = linearise(
-                read(level, frame_from_scene, probes), probes, exposure, unit_from_scene, scene_from_unit
-            )
-            state, moved = _stepped(state, problem, probes, level, active.sum(), config)
+            frame_from_scene = np.linalg.inv(poses)
+            readings = read(level, frame_from_scene.astype(np.float32), probes)
+            unit_from_scene = unit_from_frame @ frame_from_scene
+            estimate = state[:, 9:], unit_from_scene, np.linalg.inv(unit_from_scene)
+            problem = linearise(readings, probes, *(part.astype(np.float32) for part in estimate))
+            state, moved = _stepped(state, problem, probes, level, config)
             correction = np.asarray(_expm(state[:, :9].reshape(-1, 3, 3).astype(np.float32)), np.float64)
             poses = np.linalg.inv(correction @ start_from_scene) @ unit_from_frame
             if moved < _SETTLED:
                 break
 
-    linked = np.asarray(problem.blocks)[:, -1, -1] > 1
+    linked = _linked(problem) & _explained(problem)
     if config.anchor is not None and linked[config.anchor]:
         poses = start[config.anchor] @ np.linalg.inv(poses[config.anchor]) @ poses
         linked[config.anchor] = False
@@ -156,23 +158,34 @@ def _blurred(images: np.ndarray, blur: float) -> np.ndarray:
     return np.stack([cv2.GaussianBlur(image, (size, size), blur) for image in images])
 
 
-def _stepped(
-    state: np.ndarray, problem: Linearisation, probes: Probes, level: Level, count: int, config: JointConfig
-) -> tuple[np.ndarray, float]:
-    """The (n, 11) tangents and exposures after one step, and how many blurs it moved a frame at most.
+def _linked(problem: Linearisation) -> np.ndarray:
+    """Which frames share some probes with another. A bias's curvature counts them."""
+    return np.asarray(problem.blocks)[:, -1, -1] > np.asarray(problem.credit)
 
-    `count` is the number of frames that are not padding.
-    """
+
+def _explained(problem: Linearisation) -> np.ndarray:
+    """Which frames' residuals are well under the scene's contrast. The exposure's curvatures hold its moments."""
+    (square, total), (_, count) = np.asarray(problem.blocks, np.float64)[:, -2:, -2:].transpose(1, 2, 0)
+    return (np.asarray(problem.noise) * count) ** 2 < _UNEXPLAINED * (square * count - total**2)
+
+
+def _stepped(
+    state: np.ndarray, problem: Linearisation, probes: Probes, level: Level, config: JointConfig
+) -> tuple[np.ndarray, float]:
+    """The (n, 11) tangents and exposures after one step, and how many blurs it moved a frame at most."""
+    linked = _linked(problem)
     height, width = level.images.shape[1:]
     blur = 2 * level.blur / max(height, width)
     # Probes that lie within one blur of each other repeat the same evidence.
     repeats = 1 + config.points * 4 * np.pi * level.blur**2 / (height * width)
-    variance = repeats * np.asarray(problem.noise, np.float64)[:, None, None] ** 2
+    # A frame's credit scales its prior too, so that it changes how it pulls the others but not how it moves.
+    credit = np.asarray(problem.credit, np.float64)[:, None, None]
+    variance = credit * repeats * np.asarray(problem.noise, np.float64)[:, None, None] ** 2
     blocks = np.asarray(problem.blocks, np.float64)
     hold = variance * _MOTION / (_START_SPREAD * blur) ** 2
     regulariser = {
         "start": hold,
-        "se2": 2 * SE2_WEIGHT * float(problem.cover) / count * _NOT_RIGID,
+        "se2": 2 * credit * SE2_WEIGHT * float(problem.cover) / max(linked.sum(), 1) * _NOT_RIGID,
         "none": 0 * hold,
     }[config.regulariser]
     # Damping shortens steps where pixels say little, and keeps the frames from moving together, at no cost in accuracy.
@@ -184,6 +197,8 @@ def _stepped(
 
     moved = np.linalg.norm(step[:, :9], axis=1) / blur
     step[:, :9] *= (_LONGEST_STEP / np.maximum(moved, _LONGEST_STEP))[:, None]
+    # Most frames keep their exposure. Otherwise all would fade to match one that is blank.
+    step[:, 9:] -= np.median(step[linked, 9:], axis=0) if linked.any() else 0
     stepped = state + step
     stepped[:, 9] = stepped[:, 9].clip(-np.log(_GREATEST_GAIN), np.log(_GREATEST_GAIN))
     stepped[:, 10] += state[:, 10] * np.expm1(stepped[:, 9] - state[:, 9])

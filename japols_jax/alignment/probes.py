@@ -52,7 +52,7 @@ class Readings(NamedTuple):
 def read(level: Level, frame_from_scene: np.ndarray, probes: Probes) -> Readings:
     """Read each frame at the four corners of a square around each of its probes. Mid-grey reads as 0."""
 
-    def read_frame(image: jax.Array, weight: jax.Array, transform: jax.Array, points: jax.Array) -> Readings:
+    def read_frame(image: jax.Array, weight: jax.Array, transform: np.ndarray, points: np.ndarray) -> Readings:
         x, y = project(transform, *(points[:, None] + level.stencil * _STENCIL[..., None]))
         corners = sample(image[..., None], x, y)[..., 0] / white_level(image.dtype)
         value, rise_x, rise_y = jnp.matmul(_MEAN_AND_RISES, corners, precision="highest")

@@ -13,7 +13,7 @@ from japols_jax.geometry.matrices import as_floats, determinant, expm, identity_
 _QUARTER_TURN = np.array([[0, 1], [-1, 0]], np.float32)
 
 
-def _top_rows(linear: jax.Array, translation: jax.Array) -> jax.Array:
+def _top_rows(linear: jax.Array, translation: jax.Array | np.ndarray) -> jax.Array:
     return jnp.concatenate([linear, translation[..., None]], -1).reshape(*linear.shape[:-2], 6)
 
 
@@ -74,7 +74,7 @@ def aff2_log(transform: ArrayLike) -> jax.Array:
 def se2_exp(tangent: ArrayLike) -> jax.Array:
     """(..., 3) to (..., 3, 3): exp [[0, b, c], [-b, 0, h], [0, 0, 0]] for the tangent (b, c, h).
 
-    This is Eq. 6 of the JA-POLS supplement. `b` is in radians, and turns anticlockwise on a screen, where y points down.
+    This is Eq. 6 of the JA-POLS supplement. `b` is in radians, and turns anticlockwise when y points down.
     """
     tangent = as_floats(tangent, "tangent", 3)
     return aff2_exp(_top_rows(_turn(tangent[..., 0]), tangent[..., 1:]))

@@ -14,7 +14,7 @@ _EDGE_TOLERANCE = 1e-3  # pixels: rounding must not cost an image its last row
 _SHIFTS = np.array([0, 8, 16], np.int32)
 
 
-def project(transform: jax.Array, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+def project(transform: jax.Array | np.ndarray, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Map points by one 3x3 homography. A point behind the camera (w <= 0) goes to (-1, -1), outside every image."""
     u, v, w = (transform[row, 0] * x + transform[row, 1] * y + transform[row, 2] for row in range(3))
     in_front = w > 0
@@ -121,5 +121,5 @@ def warp(images: ArrayLike, image_from_output: ArrayLike, shape: tuple[int, int]
     transforms = jnp.broadcast_to(image_from_output, (*batch, 3, 3)).reshape(count, 3, 3)
     is_rgb = (images.dtype, images.shape[-1], transforms.dtype) == (np.uint8, 3, np.float32)
     warp_one = _warp_rgb if is_rgb else _warp_any
-    warped, valid = jax.lax.map(lambda pair: warp_one(*pair, shape), (images, transforms))
+    warped, valid = jax.lax.map(lambda pair: warp_one(pair[0], pair[1], shape), (images, transforms))
     return warped.reshape(*batch, *shape, images.shape[-1]), valid.reshape(batch + shape)
