@@ -41,9 +41,14 @@ def fit(
     checkpoint: Path | None = None,
     progress: Progress = silent,
 ) -> Model:
-    """Learn the scene from a clip, in one pass over it."""
-    config = config or Config()
-    return _learn(survey(track(_views(frames, config, ignore, progress, "tracking")), config), config, progress)[0]
+    """Learn the scene from a clip, in one pass over it. A regressor's training resumes from the file `checkpoint`."""
+    config, train = config or Config(), None
+    if config.locating.method == "regressor":
+        from japols_jax.locating.learning import trainer
+
+        train = trainer(config.locating, checkpoint, progress)
+    model = _learn(survey(track(_views(frames, config, ignore, progress, "tracking")), config), config, progress)[0]
+    return replace(model, regressor=train(model)) if train else model
 
 
 def run(

@@ -63,6 +63,14 @@ class Atlas:
         scores = fitness(self._chart_from_scene[choices] @ scene_from_frame, shape, self.charts[choices[0]].shape)
         return int(choices[np.argmax(scores)])
 
+    def refine(self, grey: np.ndarray, scene: int, scene_from_frame: np.ndarray) -> np.ndarray:
+        """A rough pose corrected by SIFT matches with the mean image around it, or unchanged if those fail."""
+        index = self.chart_for(scene, scene_from_frame, grey.shape)
+        chart_from_scene = self._chart_from_scene[index]
+        return np.linalg.solve(
+            chart_from_scene, _refine_by_sift(self._open(index), grey, chart_from_scene @ scene_from_frame)
+        )
+
     def expect(
         self, colour: np.ndarray, clean: np.ndarray, scene: int, scene_from_frame: np.ndarray, config: Config
     ) -> Expectation:
