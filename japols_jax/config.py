@@ -76,7 +76,7 @@ class ForegroundConfig(_Checked):
     """The pyramid level at which optical flow stops: each step up halves its detail."""
     model: bool = True
     """Use disagreement with the background model as evidence."""
-    smoothing: int = _within(2, 0, 8)
+    smoothing: int = _within(1, 0, 8)
     """Average the log-odds along the flow over this many frames each way."""
     snap_edges: bool = True
     """Fit the outline to the edges of the input-sized frame."""

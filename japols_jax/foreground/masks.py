@@ -1,20 +1,18 @@
-"""From a frame's evidence to its mask: log-odds, steadied over time and fitted to the image's edges."""
+"""From log-odds to a mask that holds steady over time and follows the edges of the input frame."""
 
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 
 import cv2
-import jax
 import numpy as np
 
 from japols_jax.config import ForegroundConfig
-from japols_jax.foreground import motion, network
-from japols_jax.foreground.evidence import gather
-from japols_jax.geometry.homography import resize
+from japols_jax.foreground import motion
+from japols_jax.geometry.homography import pixel_grid, resample, resize, resizing, translation
 
-CERTAIN = 6.0
-"""Log-odds are clipped here, so that one confident frame cannot outvote its neighbours."""
+SAME_PIXEL = 5.0
+"""The difference in grey levels at which a neighbouring frame's pixel has half a vote."""
+FLAT = 50.0
+"""The colour variance below which a neighbourhood has no edge to follow."""
 
 
 @dataclass(frozen=True)
@@ -26,37 +24,61 @@ class Judged:
     """The projection on the subspaces, at the working size."""
 
 
-@cache
-def _weights() -> network.Weights:
-    with (files(__package__) / "weights.npz").open("rb") as file:
-        return jax.device_put({name: array.astype(np.float32) for name, array in np.load(file).items()})
-
-
-_log_odds = jax.jit(network.log_odds)
-
-
-def log_odds(
-    frame: np.ndarray,
-    maps: np.ndarray,
-    background: np.ndarray,
-    quality: np.ndarray,
-    new_footage: bool,
-    config: ForegroundConfig,
-) -> np.ndarray:
-    """(h, w) float32, positive on foreground."""
-    if config.method == "threshold":
-        error = np.square(cv2.absdiff(frame, background) / np.float32(255)) @ np.full(3, 1 / 3, np.float32)
-        known = resize(quality[..., 1], error.shape) > 0
-        odds = 3 * np.log((error * known + 1e-6) / np.float32(config.threshold + 1e-6))
-    else:
-        evidence = gather(frame, maps, background, quality * config.model, new_footage)
-        odds = np.asarray(_log_odds(_weights(), network.Evidence(*(part[None] for part in evidence))))[0]
-    return np.clip(odds, -CERTAIN, CERTAIN)
-
-
 def mask(earlier: list[Judged], judged: Judged, later: list[Judged], config: ForegroundConfig) -> np.ndarray:
     """The boolean mask at the input's size, given the frames around, nearest first."""
-    full = judged.frame.tracked.view.full
+    view, level = judged.frame.tracked.view, 10 * (0.5 - config.sensitivity)
+    result = np.zeros(view.full.shape[:2], bool)
     if judged.log_odds is None:
-        return np.zeros(full.shape[:2], bool)
-    return resize(judged.log_odds, full.shape) > 10 * (0.5 - config.sensitivity)
+        return result
+    odds = _steadied(judged, judged.log_odds, earlier[: config.smoothing] + later[: config.smoothing]) - np.float32(
+        level
+    )
+    odds[view.usable == 0] = -1
+    if not config.snap_edges:
+        return resize(odds, result.shape) > 0
+    # Only the box round what may be foreground needs work at the input's size.
+    left, top, width, height = cv2.boundingRect(cv2.dilate((odds > -0.5).view(np.uint8), None, iterations=4))
+    if width:
+        box = np.s_[top : top + height, left : left + width]
+        scales = np.divide(result.shape, odds.shape)
+        rows, columns = (
+            slice(round(span.start * scale), round(span.stop * scale)) for span, scale in zip(box, scales, strict=True)
+        )
+        full_from_box = (
+            translation(-columns.start, -rows.start) @ resizing(odds.shape, result.shape) @ translation(left, top)
+        )
+        result[rows, columns] = _guided(odds[box], view.colour[box], view.full[rows, columns], full_from_box) > 0
+    return result
+
+
+def _steadied(judged: Judged, odds: np.ndarray, neighbours: list[Judged]) -> np.ndarray:
+    """Average the log-odds along the flow, wherever the flow really leads to the same pixel."""
+    total, weight, grey = odds.copy(), np.ones_like(odds), judged.frame.tracked.view.grey
+    votes = (1 / (1 + (np.arange(256) / SAME_PIXEL) ** 2)).astype(np.float32)
+    for other in neighbours:
+        cells = motion.positions_in(other.frame.tracked, judged.frame)
+        if cells is not None and other.log_odds is not None:
+            positions = resize((cells - pixel_grid(cells.shape[:2])) * motion.CELL, odds.shape) + pixel_grid(odds.shape)
+            unlike = cv2.absdiff(motion.pull(other.frame.tracked.view.grey, positions), grey)
+            vote = cv2.LUT(cv2.blur(unlike, (3, 3)), votes)
+            cv2.accumulateProduct(vote, motion.pull(other.log_odds, positions), total)
+            weight += vote
+    return total / weight
+
+
+def _guided(odds: np.ndarray, colour: np.ndarray, full: np.ndarray, full_from_small: np.ndarray) -> np.ndarray:
+    """Fit the log-odds locally as a linear function of colour, and evaluate that at full size: a guided filter.
+
+    Along an edge colours lie on a line, so the covariance's trace stands in for the matrix.
+    """
+    odds, planes = np.clip(odds, -4, 4), [plane.astype(np.float32) - 128 for plane in cv2.split(colour)]
+    mean_odds, *means = (cv2.blur(plane, (3, 3)) for plane in (odds, *planes))
+    variance = cv2.blur(sum(plane**2 for plane in planes), (3, 3)) - sum(mean**2 for mean in means) + FLAT
+    slopes = [
+        (cv2.blur(plane * odds, (3, 3)) - mean * mean_odds) / variance
+        for plane, mean in zip(planes, means, strict=True)
+    ]
+    offset = mean_odds - sum(slope * (mean + 128) for slope, mean in zip(slopes, means, strict=True))
+    fitted = resample(cv2.blur(cv2.merge([*slopes, offset]), (3, 3)), np.linalg.inv(full_from_small), full.shape[:2])
+    terms = cv2.multiply(fitted, cv2.cvtColor(full, cv2.COLOR_RGB2RGBA), dtype=cv2.CV_32F)
+    return cv2.transform(terms, np.array([[1, 1, 1, 1 / 255]]))

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from japols_jax.config import Config
-from japols_jax.foreground import masks
+from japols_jax.foreground import judging, masks
 from japols_jax.foreground.motion import Moving, unsuspected
 from japols_jax.foreground.overlays import shown
 from japols_jax.geometry.homography import resize, resizing
@@ -35,8 +35,8 @@ def _weigh(
         maps, clean = maps * (cv2.dilate(unusable, None, iterations=2) == 0)[..., None], clean * (unusable == 0)
     expected = atlas.expect(colour, clean, scene, scene_from_frame, config)
     quality = expected.quality if unusable is None else expected.quality * (unusable == 0)[..., None]
-    odds = masks.log_odds(colour, maps, expected.background, quality, new_footage, config.foreground)
-    odds[~usable] = -masks.CERTAIN
+    odds = judging.log_odds(colour, maps, expected.background, quality, new_footage, config.foreground)
+    odds[~usable] = -judging.CERTAIN
     return odds, expected
 
 
