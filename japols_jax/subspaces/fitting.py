@@ -55,12 +55,20 @@ def robust_fit(difference: Array, basis: Array, weight: Array, spread: Array, no
 
 def spread_and_noise(differences: Array, basis: Array, weights: Array) -> tuple[Array, Array]:
     """The (k,) root mean square of the training frames' coefficients, and the deviation of what they leave."""
-    coefficients = jax.vmap(least_squares, (0, None, 0))(differences, basis, weights)
-    coverage = weights.sum(1)
+    coverage, differences = weights.sum(1), differences * weights[:, None]
+    count = 3 * coverage.sum()
+    # Clipping keeps objects in the training frames from widening both figures.
+    limit = _INLIER_DEVIATIONS * _deviation(differences, count)
+    coefficients = jax.vmap(least_squares, (0, None, 0))(jnp.clip(differences, -limit, limit), basis, weights)
     spread = jnp.sqrt(divide(matmul(coverage, coefficients**2), coverage.sum()))
-    # The mean root of |residual| barely feels objects and needs no sort. It is 0.822 sqrt(deviation) for a Gaussian.
-    roots = jnp.sqrt(jnp.abs(_residual(differences, basis, coefficients))) * weights[:, None]
-    return spread, jnp.maximum((divide(roots.sum(), 3 * coverage.sum()) / 0.822) ** 2, _LEAST_NOISE)
+    noise = _deviation(_residual(differences, basis, coefficients) * weights[:, None], count)
+    return spread, jnp.maximum(noise, _LEAST_NOISE)
+
+
+def _deviation(values: Array, count: Array) -> Array:
+    """The standard deviation of `count` values among zeros, found without a sort and little moved by outliers."""
+    # The mean root of |value| is 0.822 sqrt(deviation) for a Gaussian.
+    return (divide(jnp.sqrt(jnp.abs(values)).sum(), count) / 0.822) ** 2
 
 
 def _residual(difference: Array, basis: Array, coefficients: Array) -> Array:

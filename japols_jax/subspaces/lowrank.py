@@ -17,6 +17,11 @@ def spectrum(matrix: Array) -> tuple[Array, Array]:
     return jnp.maximum(squares[::-1], 0), vectors[:, ::-1]
 
 
+def clamp(values: Array, bound: Array) -> Array:
+    """What soft thresholding by `bound` takes away from `values`. Faster than `jnp.clip`, which looks for NaN."""
+    return jnp.where(jnp.abs(values) < bound, values, jnp.copysign(bound, values))
+
+
 def filled(data: Array, seen: Array, present: Array) -> Array:
     """`data`, zero where unseen, with those entries at their column's mean. Rows that are not `present` stay zero."""
     ones = jnp.ones(len(data), data.dtype)

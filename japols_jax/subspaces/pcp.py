@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from japols_jax.subspaces.lowrank import filled, spectrum, summary_weights
+from japols_jax.subspaces.lowrank import clamp, filled, spectrum, summary_weights
 from japols_jax.subspaces.subspace import Subspace, divide, learn_each, map_columns, matmul, take_columns
 
 
@@ -35,7 +35,7 @@ def pcp(data: Array, k: int, *, seen: Array | None = None, sample: Array | None 
         low_rank, filters = split(columns, columns_seen, soft_threshold, None)
         weights = summary_weights(low_rank, present, k)
 
-        def replay(block: Array, block_seen: Array | None) -> Array:
+        def replay(block: Array, block_seen: Array) -> Array:
             return matmul(weights, split(block, block_seen, lambda _, recorded: recorded, filters)[0])
 
         return map_columns(replay, data, mask, k + 1)
@@ -47,13 +47,13 @@ def _split(
     present: Array, threshold: Array, steps: int, data: Array, seen: Array, choose: Callable, recorded: Array | None
 ) -> tuple[Array, Array]:
     """L and every step's filter, which is `choose(matrix to shrink, that step's entry of recorded)`."""
-    data, bound = filled(data, seen, present), jnp.where(seen, threshold, 0)
+    data = filled(data, seen, present)
 
     def step(state: tuple[Array, Array], entry: Array | None) -> tuple[tuple[Array, Array], Array]:
         low_rank, multiplier = state
         # Soft thresholding splits this into S and the next multiplier, so S need not be kept.
         excess = data - low_rank + multiplier
-        multiplier = jnp.clip(excess, -bound, bound)
+        multiplier = jnp.where(seen, clamp(excess, threshold), 0)
         matrix = data - excess + 2 * multiplier
         shrinking = choose(matrix, entry)
         return (matmul(shrinking, matrix), multiplier), shrinking

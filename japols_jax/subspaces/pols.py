@@ -1,6 +1,6 @@
 """Partially overlapping local subspaces: learn one in each domain of a canvas, and project frames on them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -68,9 +68,9 @@ def learn(canvases: np.ndarray, seen: np.ndarray, config: PolsConfig) -> LocalSu
     windows = [np.s_[top : top + shape[0], left : left + shape[1]] for left, top in corners]
 
     count, rows = len(corners), (shape[0], 3 * shape[1])
-    parts = [np.zeros((count, *rows), np.uint8), np.zeros((count, config.k, *rows), np.int8)]
-    parts += [np.zeros((count, config.k), np.float32), np.zeros((count, config.k), np.float32)]
-    parts += [np.ones(count, np.float32)]
+    means, bases = np.zeros((count, *rows), np.uint8), np.zeros((count, config.k, *rows), np.int8)
+    scales, spreads = np.zeros((2, count, config.k), np.float32)
+    parts = means, bases, scales, spreads, np.ones(count, np.float32)
     learnt = np.zeros((count, *shape), bool)
     for indices, pixels, mask in _batches(canvases, seen, windows, frames, shape):
         results = _learn_domains(pixels, mask, config)
@@ -78,12 +78,12 @@ def learn(canvases: np.ndarray, seen: np.ndarray, config: PolsConfig) -> LocalSu
         for part, result in zip(parts, results, strict=True):
             part[indices] = np.asarray(result)[: len(indices)]
 
-    means, known = parts[0].reshape(count, *shape, 3), seen.any(0)
-    mean_image, blended = _blend_means(means, learnt, windows, known.shape, config)
+    images, known = means.reshape(count, *shape, 3), seen.any(0)
+    mean_image, blended = _blend_means(images, learnt, windows, known.shape, config)
     _fill_with_average(mean_image, known & ~blended, canvases, seen)
-    for mean, mask, window in zip(means, learnt, windows, strict=True):
-        cv2.copyTo(mean_image[window], (~mask).view(np.uint8), mean)
-    return jax.device_put(LocalSubspaces(mean_image, known, corners, *parts))
+    for image, mask, window in zip(images, learnt, windows, strict=True):
+        cv2.copyTo(mean_image[window], (~mask).view(np.uint8), image)
+    return LocalSubspaces(*jax.device_put([mean_image, known, corners, *parts]))
 
 
 @partial(jax.jit, static_argnames="config")
@@ -102,7 +102,7 @@ def project(subspaces: LocalSubspaces, canvas: Array, seen: Array, config: PolsC
     covered = _take(seen.ravel(), in_canvas)
     weights = (covered & _take(subspaces.known.ravel(), in_canvas)).astype(jnp.float32)
     down, across = fades((h, w3 // 3), config)
-    fade = jnp.outer(down, across.repeat(3))
+    fade = jnp.multiply(down[:, None], across.repeat(3))
 
     def fit(index: Array) -> Array:
         frame = _take(canvas.ravel(), 3 * in_canvas[index] + _CHANNELS).astype(jnp.float32)
@@ -138,11 +138,15 @@ def _learn_domains(pixels: Array, seen: Array, config: PolsConfig) -> tuple[Arra
     _, n, h, w, _ = pixels.shape
     ys, xs = sample_pixels((h, w), _LEARNING_PIXELS)
     sample = 3 * (ys * w + xs) + _CHANNELS
-    learner = {"tga": partial(tga, trim=config.trim), "rpca": partial(denoising_rpca, white=255.0), "pcp": pcp}
+    learners: dict[str, Callable] = {
+        "tga": partial(tga, trim=config.trim),
+        "rpca": partial(denoising_rpca, white=255.0),
+        "pcp": pcp,
+    }
 
     def learn_domain(domain: tuple[Array, Array]) -> tuple[Array, ...]:
         data, mask = domain[0].reshape(n, -1), domain[1].reshape(n, -1)
-        mean, basis = learner[config.learner](data, config.k, seen=jnp.repeat(mask, 3, 1), sample=sample.ravel())
+        mean, basis = learners[config.learner](data, config.k, seen=jnp.repeat(mask, 3, 1), sample=sample.ravel())
         step = jnp.abs(basis).max(1) / 127
         packed = jnp.round(divide(basis, step[:, None])).astype(jnp.int8).reshape(-1, h, 3 * w)
         gain = mean.size**0.5

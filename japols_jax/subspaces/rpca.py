@@ -1,14 +1,14 @@
 """Denoising RPCA (Moore, Gao and Nadakuditi, 2019), with OptShrink (Nadakuditi, 2014)."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from japols_jax.subspaces.lowrank import filled, spectrum, summary_weights
+from japols_jax.subspaces.lowrank import clamp, filled, spectrum, summary_weights
 from japols_jax.subspaces.subspace import Subspace, divide, learn_each, map_columns, matmul, take_columns
 from japols_jax.subspaces.trimming import trimmed_mean
 
@@ -31,13 +31,13 @@ def denoising_rpca(
         mask = jnp.ones((n, d), bool) if seen is None else seen
         columns, columns_seen = take_columns(data, mask, sample)
         present = mask.any(1).astype(columns.dtype)
-        count = present.sum()
-        split = partial(_split, present, _STEP * white * lax.rsqrt(jnp.maximum(count, d)), steps)
-        shrink = partial(optshrink, rank=min(max(k, 1), n), rows=count, columns=d)
+        count, rank = present.sum(), min(max(k, 1), n)
+        split = partial(_split, present, _STEP * white * lax.rsqrt(jnp.maximum(count, d)), rank, steps)
+        shrink = partial(optshrink, rank=rank, rows=count, columns=d)
         low_rank, _, filters = split(columns, columns_seen, lambda matrix, _: shrink(matrix), None)
         weights = summary_weights(low_rank, present, k)
 
-        def replay(block: Array, block_seen: Array | None) -> Array:
+        def replay(block: Array, block_seen: Array) -> Array:
             low_rank, sparse, _ = split(block, block_seen, lambda _, recorded: recorded, filters)
             return matmul(weights, low_rank).at[0].add(trimmed_mean(sparse, block_seen, 1.0))
 
@@ -65,31 +65,41 @@ def optshrink(matrix: Array, rank: int, rows: Array, columns: int) -> Array:
 
 
 def _split(
-    present: Array, threshold: Array, steps: int, data: Array, seen: Array, choose: Callable, recorded: Array | None
+    present: Array,
+    threshold: Array,
+    rank: int,
+    steps: int,
+    data: Array,
+    seen: Array,
+    choose: Callable,
+    recorded: Array | None,
 ) -> tuple[Array, Array, Array]:
-    """L, S and every step's filter, which is `choose(matrix to shrink, that step's entry of recorded)`."""
+    """L, S and every step's factor, which is `choose(matrix to shrink, that step's entry of recorded)`."""
+    data = filled(data, seen, present)
 
-    def shrink(matrix: Array, entry: Array | None) -> tuple[Array, Array]:
-        factor = choose(matrix, entry)
-        return matmul(factor, matmul(factor.T, matrix)), factor
+    def product(left: Array, right: Array) -> Array:
+        # Written out, this fuses with its user, so L is never stored.
+        return reduce(jnp.add, [left[:, index, None] * right[index] for index in range(rank)])
 
     def step(state: tuple, inputs: tuple) -> tuple[tuple, Array]:
-        (low_rank, sparse, low_rank_ahead, sparse_ahead), (momentum, entry) = state, inputs
-        descent = jnp.where(seen, _STEP * (data - low_rank_ahead - sparse_ahead), 0)
-        new_low_rank, factor = shrink(low_rank_ahead + descent, entry)
-        new_sparse = sparse_ahead + descent
-        new_sparse -= jnp.clip(new_sparse, -threshold, threshold)
-        ahead = new_low_rank + momentum * (new_low_rank - low_rank), new_sparse + momentum * (new_sparse - sparse)
-        return (new_low_rank, new_sparse, *ahead), factor
+        (factors, old_factors, sparse, old_sparse), (is_first, momentum, entry) = state, inputs
+        low_rank = product((1 + momentum) * factors[0], factors[1]) - product(momentum * old_factors[0], old_factors[1])
+        ahead = sparse + momentum * (sparse - old_sparse)
+        # The first step starts from L = Y and S = 0, where the gradient is zero.
+        matrix = jnp.where(is_first, data, low_rank + jnp.where(seen, _STEP * (data - low_rank - ahead), 0))
+        left = choose(matrix, entry)
+        moved = jnp.where(is_first, 0, ahead + matrix - low_rank)
+        return ((left, matmul(left.T, matrix)), factors, moved - clamp(moved, threshold), sparse), left
 
-    start = filled(data, seen, present), jnp.zeros_like(data)
-    state, filters = lax.scan(step, (*start, *start), (_momenta(steps).astype(data.dtype), recorded))
-    return state[0], state[1], filters
+    nothing, zero = (jnp.zeros_like(data, shape=(len(data), rank)), jnp.zeros_like(data[:rank])), jnp.zeros_like(data)
+    inputs = np.arange(steps) == 0, _momenta(steps).astype(data.dtype), recorded
+    (factors, _, sparse, _), filters = lax.scan(step, (nothing, nothing, zero, zero), inputs)
+    return product(*factors), sparse, filters
 
 
 def _momenta(steps: int) -> np.ndarray:
-    """FISTA's extrapolation weights."""
-    times = [1.0]
-    for _ in range(steps):
+    """FISTA's extrapolation weight before each step."""
+    times = [1.0, 1.0]
+    for _ in range(steps - 1):
         times.append((1 + np.sqrt(1 + 4 * times[-1] ** 2)) / 2)
     return (np.array(times[:-1]) - 1) / times[1:]

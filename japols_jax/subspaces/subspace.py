@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 _VALUES_IN_CACHE = 1 << 16
+
+Mask = TypeVar("Mask", bound=Array | None)
 
 matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
@@ -47,14 +49,14 @@ def floats(data: Array, seen: Array | None) -> Array:
     return data if seen is None else jnp.where(seen, data, 0)
 
 
-def take_columns(data: Array, seen: Array | None, sample: Array | None) -> tuple[Array, Array | None]:
+def take_columns(data: Array, seen: Mask, sample: Array | None) -> tuple[Array, Mask]:
     """`floats(data)` and `seen` in the columns `sample`, or in all of them for None."""
     if sample is not None:
         data, seen = jax.tree.map(lambda matrix: jnp.take(matrix, sample, axis=1, mode="clip"), (data, seen))
     return floats(data, seen), seen
 
 
-def map_columns(function: Callable[[Array, Array | None], Array], data: Array, seen: Array | None, rows: int) -> Array:
+def map_columns(function: Callable[[Array, Mask], Array], data: Array, seen: Mask, rows: int) -> Array:
     """The (rows, d) result of a function that treats each column alone, run on blocks that fit a CPU's cache."""
     n, d = data.shape
     width = max(_VALUES_IN_CACHE // n // 64, 1) * 64

@@ -94,7 +94,7 @@ def _settle(residual: Array, seen: Array | None, is_mean: Array, trim: float) ->
         few, few_seen = jax.tree.map(lambda x: lax.slice_in_dim(x, 0, d, stride, 1), (residual, seen))
         signs, _, agreement = _settle(few, few_seen, is_mean, trim)
     else:
-        signs = np.random.default_rng(0).choice([-1, 1], n).astype(residual.dtype)
+        signs = jnp.asarray(np.random.default_rng(0).choice([-1, 1], n), residual.dtype)
         agreement = _leading_scores(residual)
     return lax.while_loop(changing, improve, (0, signs, jnp.zeros(d, residual.dtype), agreement))[1:]
 

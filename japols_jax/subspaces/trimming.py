@@ -27,8 +27,8 @@ def trimmed_mean(data: Array, seen: Array | None, trim: float, signs: Array | No
     if signs is not None:
         rows = [lax.mul(row, sign) for row, sign in zip(rows, jnp.unstack(signs), strict=True)]
     if seen is None:
-        first = min(int(len(rows) * trim / 2 + 0.5), (len(rows) - 1) // 2)
-        middle = _sorted(rows)[first : len(rows) - first]
+        cut = min(int(len(rows) * trim / 2 + 0.5), (len(rows) - 1) // 2)
+        middle = _sorted(rows)[cut : len(rows) - cut]
         return reduce(lax.add, middle) / len(middle)
     zero, one, infinity = (lax.full_like(rows[0], value) for value in (0, 1, np.inf))
     rows = [lax.select(mask, row, infinity) for mask, row in zip(jnp.unstack(seen), rows, strict=True)]
@@ -65,7 +65,7 @@ def _looped(data: Array, seen: Array | None, trim: float, signs: Array | None) -
         return jnp.where((other < block) == (partner[:, None] > rank), other, block), None
 
     data = jnp.where(seen, data if signs is None else signs[:, None] * data, jnp.inf)
-    data = lax.scan(exchange, data, _partners(len(data)))[0]
+    data = lax.scan(exchange, data, jnp.asarray(_partners(len(data))))[0]
     first, stop = _kept_ranks(matmul(ones, seen.astype(data.dtype)), trim)
     kept = (first <= rank.astype(data.dtype)) & (rank.astype(data.dtype) < stop)
     return matmul(ones, jnp.where(kept, data, 0)) / jnp.maximum(stop - first, 1)
