@@ -1,36 +1,37 @@
-"""The method from end to end: learn a scene, separate frames with it, measure the camera's motion."""
+"""The method from end to end: learn a scene, separate frames with it, measure the camera's motion.
+
+The stages that need JAX are imported where they run, since `align` can finish in the time that JAX takes to load.
+"""
+
+from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
 from operator import length_hint
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from japols_jax.alignment.camera_path import CameraPath, as_pose, as_poses
-from japols_jax.alignment.tracking import Fix, Tracked, chain, track
+from japols_jax.alignment.camera_path import CameraPath, as_poses
+from japols_jax.alignment.tracking import Tracked, chain, track
 from japols_jax.config import Config
 from japols_jax.errors import InputError
-from japols_jax.foreground import masks
 from japols_jax.foreground.motion import Moving, measure_motion
 from japols_jax.geometry.homography import resizing
 from japols_jax.progress import Progress, silent
 from japols_jax.results import Panorama, Pose, Separation
-from japols_jax.scene.atlas import learn_atlas
-from japols_jax.scene.model import Model
 from japols_jax.scene.pictures import panorama
-from japols_jax.scene.separating import background_maker, judge, with_masks
-from japols_jax.scene.survey import Survey, survey
-from japols_jax.shelf import Shelf
-from japols_jax.streams import ahead, in_parallel, windows
+from japols_jax.scene.survey import survey
+from japols_jax.streams import ahead
 from japols_jax.views import View, views
 
+if TYPE_CHECKING:
+    from japols_jax.scene.model import Model
+
 Frames = Iterable[np.ndarray]
-Wanted = bool | Callable[[int], bool]
 
 
 def fit(
@@ -41,37 +42,21 @@ def fit(
     checkpoint: Path | None = None,
     progress: Progress = silent,
 ) -> Model:
-    """Learn the scene from a clip, in one pass over it. A regressor's training resumes from the file `checkpoint`."""
+    """Learn the scene from a clip, in one pass over it.
+
+    `frames` is an (n, H, W, 3) array or any iterable of RGB frames, uint8 or floats in [0, 1]. The (H, W) boolean
+    image `ignore` marks a region to leave out. A regressor's training resumes from the file `checkpoint`.
+    """
+    from japols_jax.scene.learning import learn
+
     config, train = config or Config(), None
     if config.locating.method == "regressor":
         from japols_jax.locating.learning import trainer
 
         train = trainer(config.locating, checkpoint, progress)
-    model = _learn(survey(track(_views(frames, config, ignore, progress, "tracking")), config), config, progress)[0]
-    return replace(model, regressor=train(model)) if train else model
-
-
-def run(
-    frames: Frames,
-    config: Config | None = None,
-    *,
-    ignore: np.ndarray | None = None,
-    backgrounds: Wanted = True,
-    progress: Progress = silent,
-) -> tuple[Model, Iterator[Separation]]:
-    """Learn the scene from a clip and separate that clip. `frames` is read twice, so it cannot be an iterator."""
-    if iter(frames) is frames:
-        raise TypeError("expected frames that can be read twice, such as an array, a list or `read_clip(path)`")
-    config = config or Config()
     seen = survey(track(_views(frames, config, ignore, progress, "tracking")), config)
-    model, fixes = _learn(seen, config, progress)
-    tracked = map(Tracked, _views(frames, config, ignore, progress, "separating"), fixes)
-    moving = (
-        measure_motion(tracked, config.foreground)
-        if seen.maps is None
-        else map(Moving, tracked, (maps.get() for maps in seen.maps))
-    )
-    return model, _separate(model, moving, config, backgrounds, new_footage=False)
+    model, _ = learn(seen, config, progress)
+    return replace(model, regressor=train(model)) if train else model
 
 
 def separate(
@@ -80,16 +65,50 @@ def separate(
     config: Config | None = None,
     *,
     ignore: np.ndarray | None = None,
-    backgrounds: Wanted = True,
+    backgrounds: bool | Callable[[int], bool] = True,
     progress: Progress = silent,
 ) -> Iterator[Separation]:
-    """Separate footage that the model may never have seen, as it streams in."""
+    """Separate footage that the model may never have seen, as it streams in, in constant memory.
+
+    Whatever differs from the learnt scene is foreground, moving or not. `config` defaults to the model's own.
+    `backgrounds` says whether to make clean backgrounds, for all frames or as a function of a frame's position.
+    """
     from japols_jax.locating.placing import locate
+    from japols_jax.scene.separating import separations
 
     config = config or model.config
     shrunk = _views(frames, replace(config, lines=min(model.shape)), ignore, progress, "separating")
     moving = measure_motion(ahead(locate(model, shrunk, config)), config.foreground)
-    return _separate(model, moving, config, backgrounds, new_footage=True)
+    return separations(model, moving, config, backgrounds, new_footage=True)
+
+
+def run(
+    frames: Frames,
+    config: Config | None = None,
+    *,
+    ignore: np.ndarray | None = None,
+    backgrounds: bool | Callable[[int], bool] = True,
+    progress: Progress = silent,
+) -> tuple[Model, Iterator[Separation]]:
+    """Learn the scene from a clip and separate that clip, reusing the camera's path and the optical flow.
+
+    `frames` is read twice, so it cannot be an iterator. The other arguments are those of `fit` and `separate`.
+    """
+    if isinstance(frames, Iterator):
+        raise TypeError("expected frames that can be read twice, such as an array, a list or `read_clip(path)`")
+    from japols_jax.scene.learning import learn
+    from japols_jax.scene.separating import separations
+
+    config = config or Config()
+    seen = survey(track(_views(frames, config, ignore, progress, "tracking")), config)
+    model, fixes = learn(seen, config, progress)
+    again = _views(frames, config, ignore, progress, "separating")
+    tracked = (Tracked(view, fix) for view, fix in zip(again, fixes, strict=True))
+    if seen.maps is None:
+        moving = measure_motion(tracked, config.foreground)
+    else:
+        moving = (Moving(frame, maps.get()) for frame, maps in zip(tracked, seen.maps, strict=True))
+    return model, separations(model, moving, config, backgrounds, new_footage=False)
 
 
 @dataclass(frozen=True)
@@ -121,22 +140,21 @@ def align(
     else:
         from japols_jax.sequence.estimating import estimate_motion
 
+        tracked = chain(shrunk, partial(estimate_motion, method=method, weights=weights))
         # The mosaic is to show the network's own work, so nothing refines it.
-        unrefined = replace(config.alignment, close_loops=False, start="tracker", jointly=False, refine=False)
-        config, tracked = (
-            replace(config, alignment=unrefined),
-            chain(shrunk, partial(estimate_motion, method=method, weights=weights)),
-        )
+        config = replace(config, alignment=replace(config.alignment, start="tracker", jointly=False, refine=False))
     if not mosaic:
         path = CameraPath(config.alignment.close_loops)
         deque(path.record(tracked), maxlen=0)
         return Alignment(as_poses(path.finish(), resizing(path.size, path.shape)), None)
+    from japols_jax.scene.learning import learn
+
     seen = survey(tracked, config)
-    return Alignment(as_poses(seen.fixes, resizing(seen.size, seen.shape)), _learn(seen, config, progress)[0])
+    return Alignment(as_poses(seen.fixes, resizing(seen.size, seen.shape)), learn(seen, config, progress)[0])
 
 
 def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
-    """Each scene without its foreground."""
+    """Each scene without its foreground, at the input's resolution up to 12 megapixels."""
     model = learnt.model if isinstance(learnt, Alignment) else learnt
     if model is None:
         raise ValueError("expected an alignment made with mosaic=True")
@@ -145,36 +163,3 @@ def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
 
 def _views(frames: Frames, config: Config, ignore: np.ndarray | None, progress: Progress, stage: str) -> Iterator[View]:
     return ahead(views(progress(frames, stage, length_hint(frames) or None), config.lines, ignore))
-
-
-def _learn(seen: Survey, config: Config, progress: Progress) -> tuple[Model, list[Fix]]:
-    """The model, and where its alignment puts each frame."""
-    atlas, fixes = learn_atlas(seen.samples, seen.fixes, config, progress)
-    shelf = Shelf()
-    placed = (replace(sample, scene_from_frame=fixes[sample.index].scene_from_frame) for sample in seen.samples)
-    samples = (with_masks(sample, seen.sample_maps[sample.index], atlas, config, shelf) for sample in placed)
-    by_scene = [list(group) for _, group in groupby(samples, lambda sample: sample.scene)]
-    paths = [
-        np.array([np.full((3, 3), np.nan) if fix.scene_from_frame is None else fix.scene_from_frame for fix in group])
-        for _, group in groupby(fixes, lambda fix: fix.scene)
-    ]
-    return Model(config, seen.size, seen.shape, atlas, by_scene, paths, seen.overlay), fixes
-
-
-def _separate(
-    model: Model, frames: Iterable[Moving], config: Config, backgrounds: Wanted, new_footage: bool
-) -> Iterator[Separation]:
-    background = background_maker(model, config, new_footage)
-
-    def finish(window: tuple[list[masks.Judged], masks.Judged, list[masks.Judged]]) -> Separation:
-        earlier, judged, later = window
-        view, fix = judged.frame.tracked.view, judged.frame.tracked.fix
-        mask = masks.mask(earlier, judged, later, config.foreground)
-        wanted = backgrounds(view.index) if callable(backgrounds) else backgrounds
-        resizings = resizing(view.full.shape, view.shape), resizing(model.size, model.shape)
-        pose = as_pose(fix, earlier[0].frame.tracked.fix if earlier else None, *resizings)
-        return Separation(view.full, mask, background(judged, mask) if wanted else None, pose)
-
-    judged = in_parallel(partial(judge, model, config, new_footage), frames)
-    reach = config.foreground.smoothing
-    return in_parallel(finish, windows(judged, max(reach, 1), reach))
