@@ -52,7 +52,7 @@ def main(args: Namespace) -> int:
 
     config, stages, result = _config(args), Stages(), args.out / "weights.npz"
     clips = [read_clip(path) for path in args.videos]
-    photos = _photos(args.photos) if args.photos else []
+    photos = read_photos(args.photos) if args.photos else []
     if result.exists() and not (args.out / "checkpoint-cnn.npz").exists():
         raise InputError(f"{result} exists and there is no run to resume; move it, or choose another --out")
     args.out.mkdir(parents=True, exist_ok=True)
@@ -83,7 +83,8 @@ def main(args: Namespace) -> int:
     return DAMAGED if damages else DONE
 
 
-def _photos(folder: Path) -> list:
+def read_photos(folder: Path) -> list:
+    """The images in a folder, as uint8 RGB arrays."""
     from japols_jax.media.images import list_images, open_image
 
     if not folder.is_dir() or not (paths := list_images(folder)):
