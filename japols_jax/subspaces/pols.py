@@ -70,7 +70,7 @@ def learn(canvases: np.ndarray, seen: np.ndarray, config: PolsConfig) -> LocalSu
     count, rows = len(corners), (shape[0], 3 * shape[1])
     means, bases = np.zeros((count, *rows), np.uint8), np.zeros((count, config.k, *rows), np.int8)
     scales, spreads = np.zeros((2, count, config.k), np.float32)
-    parts = means, bases, scales, spreads, np.ones(count, np.float32)
+    parts: list[np.ndarray] = [means, bases, scales, spreads, np.ones(count, np.float32)]
     learnt = np.zeros((count, *shape), bool)
     for indices, pixels, mask in _batches(canvases, seen, windows, frames, shape):
         results = _learn_domains(pixels, mask, config)
