@@ -99,10 +99,13 @@ def test_a_locked_video_stands_still(out, truth):
     assert flicker(decoded(out / "stabilised.mp4")) < 0.75 * flicker([result.frame for result in truth])
 
 
-def test_clean_touches_nothing_outside_the_mask(truth):
-    frame, mask, background = truth[0].frame.copy(), truth[0].mask, truth[0].background
-    np.testing.assert_array_equal(pictures.clean(frame, mask, background), np.where(mask[..., None], background, frame))
-    np.testing.assert_array_equal(frame, truth[0].frame)
+def test_clean_touches_only_the_mask_and_its_rim():
+    frame, mask = np.full((480, 640, 3), 200, np.uint8), np.zeros((480, 640), bool)
+    mask[100:120, 50:90] = True
+    expected = frame.copy()
+    expected[97:123, 47:93] = 0
+    np.testing.assert_array_equal(pictures.clean(frame, mask, np.zeros_like(frame)), expected)
+    assert frame.min() == 200
 
 
 def test_boxes_count_the_inputs_frames_from_one(out):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from japols_jax.cli import train
 from japols_jax.cli.arguments import parse
 from japols_jax.cli.terminal import complain
 from japols_jax.errors import InputError
@@ -14,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     try:
         args = parse(argv)
+        if args.command == "train":
+            return train.main(args)
         from japols_jax.cli import commands
 
         return getattr(commands, args.command)(args)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from absl.flags import argparse_flags
 
+from japols_jax.cli import train
 from japols_jax.config import PRESETS
 from japols_jax.errors import InputError
 from japols_jax.media.words import ALIGN_DEFAULT, ALIGN_WORDS, FILES, RUN_DEFAULT
@@ -45,12 +46,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
 
-    def command(name: str, usage: str | None) -> argparse.ArgumentParser:
+    def command(name: str, usage: str) -> argparse.ArgumentParser:
         job, example = _EXAMPLES[name]
         return commands.add_parser(
             name,
             help=job,
-            usage=usage and f"%(prog)s {usage}",
+            usage=f"%(prog)s {usage}",
             description=f"{job[0].upper()}{job[1:]}.",
             epilog=f"example:\n  japols {name} {example}",
             inherited_absl_flags=None,
@@ -91,6 +92,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_results(demo, FILES, RUN_DEFAULT)
     _add_settings(demo)
 
+    train.add_arguments(command("train", "[INPUT ...] --out DIR [options]"))
     return parser.parse_args(argv, argparse.Namespace(typed=shlex.join(["japols", *argv])))
 
 

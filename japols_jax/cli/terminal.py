@@ -14,6 +14,8 @@ def say(line: str, stream: TextIO | None = None) -> None:
 
 
 def complain(line: str) -> None:
+    if sys.stderr.isatty():
+        print("\r\x1b[K", end="", file=sys.stderr)  # Clears the bar of a stage that was cut short.
     say(f"japols: {line}", sys.stderr)
 
 

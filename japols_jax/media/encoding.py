@@ -29,7 +29,7 @@ def video_writer(
     match. H.264 needs even sides, so an odd side repeats its last line.
     """
     with ExitStack() as stack:
-        container = stack.enter_context(av.open(f"file:{path}", "w", options={"movflags": "+faststart"}))
+        container = stack.enter_context(av.open(path.absolute(), "w", options={"movflags": "+faststart"}))
         source = stack.enter_context(open_video(sound)) if sound else None
         writer = _Writer(container, path.suffix == ".mov", shape, rate, source)
         yield writer.write

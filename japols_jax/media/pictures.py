@@ -5,6 +5,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+RIM = 1 / 160
+"""As a share of the frame's shorter side: 3 pixels at 480p."""
+
 
 def encoded(image: np.ndarray, suffix: str) -> bytes:
     """An RGB, grey or boolean image as a `.png` or `.jpg` file. True becomes 255."""
@@ -30,8 +33,10 @@ def overlay(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 
 def clean(frame: np.ndarray, mask: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """The background under the mask, and the frame's own pixels everywhere else."""
-    return cv2.copyTo(background, mask.astype(np.uint8), frame.copy())
+    """The background under the mask and a thin rim around it, and the frame's own pixels everywhere else."""
+    # An object's blurred edge lies just outside its mask, and would stay behind as an outline.
+    side = 2 * round(RIM * min(mask.shape)) + 1
+    return cv2.copyTo(background, cv2.dilate(mask.astype(np.uint8), np.ones((side, side), np.uint8)), frame.copy())
 
 
 def cutout(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:

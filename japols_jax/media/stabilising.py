@@ -83,5 +83,5 @@ def _crop(share: float, shape: Shape) -> np.ndarray:
     return np.array([[share, 0, x], [0, share, y], [0, 0, 1]])
 
 
-def _filled(frame_from_output: np.ndarray, shape: Shape) -> np.ndarray:
+def _filled(frame_from_output: np.ndarray, shape: Shape) -> np.ndarray | np.bool_:
     return inside(transform_points(frame_from_output, corners(shape)), shape, margin=-0.5).all(-1)

@@ -25,7 +25,7 @@ def findings(names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float
     if errors:
         sentences.append(f"Median alignment error {np.median(errors):.2f} px.")
     if any(shares):
-        moving = counted(np.count_nonzero(shares), "frame")
+        moving = counted(sum(share > 0 for share in shares), "frame")
         sentences.append(f"Foreground in {moving}, {np.mean(shares):.1%} of all pixels.")
     elif shares:
         sentences.append("No foreground; a higher --sensitivity finds fainter objects.")
