@@ -173,7 +173,8 @@ def test_settings_reach_the_pipeline_and_the_report(frames):
     Image.fromarray(left).save("left.png")
     assert japols("run frames --out out --ignore left.png --sensitivity 0.9 --set atlas.sample_stride=2") == 0
     found = np.array([Image.open(path) for path in Path("out/masks").iterdir()])
-    assert found.any() and not found[:, left].any()
+    # Masks are enlarged from the working size, which blurs the region's edge by a pixel.
+    assert found.any() and not found[..., : left.shape[1] // 2 - 1].any()
     page = Path("out/report.html").read_text("utf-8")
     assert "foreground.sensitivity</dt><dd>0.9<" in page and "atlas.sample_stride</dt><dd>2<" in page
 
