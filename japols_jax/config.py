@@ -68,7 +68,7 @@ class ForegroundConfig(_Checked):
     """`network` fuses all the evidence. `threshold` is the paper's: the squared error of the projection."""
     sensitivity: float = _within(0.5, 0, 1)
     """Higher finds more, with more false alarms."""
-    threshold: float = _within(0.05, 0, 1)
+    threshold: float = _within(0.02, 0, 1)
     """The mean squared RGB error, in [0, 1], above which `threshold` marks a pixel at sensitivity 0.5."""
     motion: bool = True
     """Use optical flow as evidence."""
@@ -84,6 +84,8 @@ class ForegroundConfig(_Checked):
 
 @dataclass(frozen=True)
 class Config(_Checked):
+    """All the settings. Start from one of `PRESETS`, and change it with `override`."""
+
     lines: int = _within(240, 48, 1080)
     """The working size: frames are shrunk until their shorter side has at most this many pixels."""
     alignment: AlignmentConfig = AlignmentConfig()
