@@ -5,12 +5,13 @@ A script defines `run(experiment)` and ends with `launch("NAME", run)`. `footage
 
 import hashlib
 import json
+import logging
 import math
 import platform
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,10 @@ from absl import app, flags
 from matplotlib.figure import Figure
 
 import japols_jax
-from experiments.footage import OnDisk, Rendered, Source
+from experiments.footage import Footage, OnDisk, Rendered, Source, evaluate
 from japols_jax.cli import BAD_INPUT
 from japols_jax.cli.cache import use_compilation_cache
-from japols_jax.cli.terminal import complain, say
+from japols_jax.cli.terminal import Stages, complain, say
 from japols_jax.config import PRESETS, Config, override
 from japols_jax.errors import InputError
 from japols_jax.media.atomic import atomic
@@ -35,8 +36,11 @@ OUT = flags.DEFINE_string("out", None, "Where results.json and the figures go. B
 DATA = flags.DEFINE_multi_string("data", [], "A labelled clip or a folder of them, in place of rendered ones.")
 QUICK = flags.DEFINE_bool("quick", False, "A few small frames: shows that the script works, and measures nothing.")
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the rendered clips and whatever else is random.", lower_bound=0)
+SET = flags.DEFINE_multi_string("set", [], "FIELD=VALUE changes every preset, as in pols.stride=80,80.")
 
 QUICK_FRAMES, QUICK_SHAPE = 12, (96, 160)
+
+Measure = Callable[[Footage, Config], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,13 @@ class Experiment:
     data: tuple[Path, ...] = ()
     quick: bool = False
     seed: int = 0
+    settings: tuple[str, ...] = ()
+    """FIELD=VALUE, for every preset."""
 
     def clips(self, *kinds: str) -> list[Source]:
-        """The clips with masks under `data`, or else one rendered clip of each kind."""
+        """The clips with masks under `data`, or else a rendered clip of each kind; if quick, of the first alone."""
         if not self.data:
-            return [self.rendered(kind) for kind in kinds]
+            return [self.rendered(kind) for kind in (kinds[:1] if self.quick else kinds)]
         found = [clip for folder in self.data for clip in find_clips(folder) if clip.truth]
         if not found:
             raise InputError("--data holds no clip with true masks; give a folder with masks/ beside the frames")
@@ -66,13 +72,13 @@ class Experiment:
         return Rendered(kind, self.seed)
 
     def preset(self, name: str) -> Config:
-        """A preset. The quick form works on small frames, and shrinks the domains to match."""
+        """A preset with `settings`. The quick form works on small frames, and shrinks the domains to match."""
         config = PRESETS[name]
-        if not self.quick:
-            return config
-        scale = QUICK_SHAPE[0] / config.lines
-        domain, stride = (tuple(round(side * scale) for side in s) for s in (config.pols.domain, config.pols.stride))
-        return override(config, {"lines": QUICK_SHAPE[0], "pols.domain": domain, "pols.stride": stride})
+        if self.quick:
+            scale, sizes = QUICK_SHAPE[0] / config.lines, {"domain": config.pols.domain, "stride": config.pols.stride}
+            shrunk = {f"pols.{field}": tuple(round(side * scale) for side in size) for field, size in sizes.items()}
+            config = override(config, shrunk | {"lines": QUICK_SHAPE[0]})
+        return override(config, dict(setting.partition("=")[::2] for setting in self.settings))
 
     def resumed(self, key: Any, compute: Callable[[], Any]) -> Any:
         """`compute()` as plain JSON values, or what an earlier run into `out` got for the same `key`.
@@ -85,6 +91,20 @@ class Experiment:
         if not path.is_file():
             _write_json(path, compute())
         return json.loads(path.read_bytes())
+
+    def sweep(
+        self, sources: Sequence[Source], configs: Mapping[str, Config], measure: Measure = evaluate
+    ) -> dict[str, dict[str, Any]]:
+        """`measure` of every clip under every configuration, by their names. Each row resumes."""
+
+        def rows(source: Source) -> dict[str, Any]:
+            footage = cache(source.open)
+            return {
+                name: self.resumed([source, config], partial(lambda config: measure(footage(), config), config))
+                for name, config in configs.items()
+            }
+
+        return {source.name: rows(source) for source in Stages()(sources, "clips", len(sources))}
 
     def save_results(self, configuration: Any, results: Mapping[str, Any]) -> None:
         """Write results.json: the keys of `results`, and what is needed to get them again."""
@@ -106,9 +126,10 @@ def launch(name: str, run: Callable[[Experiment], object]) -> None:
         if len(argv) > 1:
             raise app.UsageError(f"unexpected argument {argv[1]!r}; give clips with --data", BAD_INPUT)
         use_compilation_cache()
+        logging.getLogger("jax").setLevel(logging.WARNING)  # absl would show JAX's search for accelerators
         out, data = Path(OUT.value or f"results/{name}"), tuple(map(Path, DATA.value))
         try:
-            run(Experiment(name, out, data, QUICK.value, SEED.value))
+            run(Experiment(name, out, data, QUICK.value, SEED.value, tuple(SET.value)))
         except (InputError, OSError) as error:
             complain(str(error))
             sys.exit(BAD_INPUT)
@@ -123,6 +144,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     lines.insert(1, ["-" * width for width in widths])
     for line in lines:
         say("| " + " | ".join(map(str.ljust, line, widths)) + " |")
+    say("")
 
 
 def f_cell(scores: Mapping[str, Any]) -> str | None:
@@ -141,6 +163,20 @@ def picture_grid(rows: Sequence[Mapping[str, np.ndarray]]) -> Figure:
         for cell, (title, image) in zip(axes, row.items(), strict=False):
             cell.imshow(image, cmap="gray", vmin=0, vmax=1 if image.dtype == bool else 255)
             cell.set_title(title, fontsize=10, parse_math=False)
+    return figure
+
+
+def bar_chart(scores: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """The F of a `sweep`: a group of bars for each clip."""
+    figure = Figure((4 + 1.6 * len(scores), 3.6), layout="constrained")
+    axes, names = figure.subplots(), list(next(iter(scores.values())))
+    width = 0.8 / len(names)
+    for place, name in enumerate(names):
+        f, deviation = (np.array([rows[name][key] for rows in scores.values()], float) for key in ("f", "f_sd"))
+        axes.bar(np.arange(len(scores)) + (place + 0.5) * width - 0.4, f, width, yerr=deviation, label=name)
+    axes.set_xticks(range(len(scores)), list(scores), parse_math=False)
+    axes.set(ylim=(0, 1), ylabel="F, mean ± deviation over frames")
+    figure.legend(loc="outside right upper")
     return figure
 
 

@@ -28,6 +28,22 @@ class Footage:
     """(moving, scored), or None for a frame that is not scored."""
     frame_name: Callable[[int], str]
 
+    def export(self, folder: Path) -> None:
+        """Write `frames/` and `masks/`, as `--data` and the commands read them."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for position, frame in enumerate(self.frames):
+            write_png(folder / "frames" / f"{self.frame_name(position)}.png", frame)
+            if truth := self.truth(position):
+                write_png(folder / "masks" / f"{self.frame_name(position)}.png", truth[0])
+
+    def typical(self, count: int) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """The position, picture and true mask of `count` scored frames, evenly spread."""
+        scored = [position for position, _ in enumerate(self.frames) if self.truth(position)]
+        if not scored:
+            raise InputError("none of the frames read has a true mask; name the masks like the frames, without --quick")
+        chosen = {scored[(2 * part + 1) * len(scored) // (2 * count)] for part in range(count)}
+        return [(i, frame, truth[0]) for i, frame in enumerate(self.frames) if i in chosen and (truth := self.truth(i))]
+
 
 @dataclass(frozen=True)
 class OnDisk:

@@ -1,0 +1,86 @@
+"""The benchmark's small and large clip, and its pose graphs: from `--data` if it holds them, and made up otherwise."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from experiments.common import Experiment
+from experiments.footage import Rendered
+from japols_jax.alignment.pose_graph import to_matrices
+from japols_jax.errors import InputError
+from japols_jax.media.truth import find_clips
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    path: Path
+    truth: Path | None = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    experiment: Experiment
+    scratch: Path
+    """A folder that lasts as long as the benchmark."""
+
+    @cached_property
+    def small(self) -> Input:
+        if self._real:
+            clips = (clip for folder in self.experiment.data for clip in find_clips(folder))
+            for clip in clips:
+                if Path(clip.name).name == "tennis" and clip.truth:
+                    return Input("tennis", clip.frames, clip.truth.folder)
+            raise self._missing("DAVIS's tennis")
+        full = Rendered("pan", self.experiment.seed, 70, (480, 854), degrees=60)
+        return self._rendered(self.experiment.rendered("pan") if self.experiment.quick else full)
+
+    @cached_property
+    def clips(self) -> list[Input]:
+        """The small clip and, unless quick, the large one."""
+        if self.experiment.quick:
+            return [self.small]
+        if self._real:
+            return [self.small, self._found("street-pan-roll.mp4")]
+        return [self.small, self._rendered(replace(self.experiment.rendered("pan"), frames=300))]
+
+    @cached_property
+    def graphs(self) -> list[Input]:
+        if self._real:
+            return [self._found(f"{name}.g2o") for name in ("manhattan", "city10000")]
+        return [self._lawnmower(side) for side in ((4,) if self.experiment.quick else (30, 100))]
+
+    @property
+    def _real(self) -> bool:
+        return bool(self.experiment.data) and not self.experiment.quick
+
+    def _found(self, name: str) -> Input:
+        for folder in self.experiment.data:
+            for path in sorted(folder.rglob(name)):
+                return Input(path.stem, path)
+        raise self._missing(name)
+
+    def _missing(self, what: str) -> InputError:
+        return InputError(f"--data does not hold {what}; add a folder that does, or leave --data out")
+
+    def _rendered(self, source: Rendered) -> Input:
+        name = f"{source.name}-{source.frames}"
+        source.open().export(self.scratch / name)
+        return Input(name, self.scratch / name / "frames", self.scratch / name / "masks")
+
+    def _lawnmower(self, side: int) -> Input:
+        """A robot that drives to and fro over a square, and sees the row before at every step."""
+        random, nodes = np.random.default_rng(self.experiment.seed), np.arange(side * side)
+        row, along = np.divmod(nodes, side)
+        poses = to_matrices((-1.0 + 0j) ** row, np.where(row % 2, side - 1 - along, along) + 1j * row)
+        closing = nodes[(row > 0) & (along > 0)]
+        first = np.concatenate([nodes[:-1], closing - 2 * along[closing] - 1])
+        second = np.concatenate([nodes[1:], closing])
+        steps = np.linalg.solve(poses[first], poses[second])
+        measured = np.column_stack([steps[:, :2, 2], np.arctan2(steps[:, 1, 0], steps[:, 0, 0])])
+        measured += random.normal(0, (0.1, 0.1, 0.02), measured.shape)
+        path = self.scratch / f"lawnmower-{len(nodes)}.g2o"
+        np.savetxt(path, np.column_stack([first, second, measured]), "EDGE_SE2 %d %d %f %f %f 100 0 0 100 0 1250")
+        return Input(path.stem, path)
