@@ -72,6 +72,8 @@ class ForegroundConfig(_Checked):
     """The mean squared RGB error, in [0, 1], above which `threshold` marks a pixel at sensitivity 0.5."""
     motion: bool = True
     """Use optical flow as evidence."""
+    stride: int = _within(1, 1, 8)
+    """Judge one frame in this many. The others take their masks from the nearest, along the flow."""
     flow_scale: int = _within(1, 0, 2)
     """The pyramid level at which optical flow stops: each step up halves its detail."""
     model: bool = True
@@ -98,7 +100,13 @@ class Config(_Checked):
 
 PRESETS = {
     "default": Config(),
-    "fast": Config(lines=120),
+    "fast": Config(
+        lines=120,
+        alignment=AlignmentConfig(start="tracker", jointly=False, refine=False),
+        atlas=AtlasConfig(margin=0.4, sample_stride=1, samples_per_place=8),
+        pols=PolsConfig(domain=(512, 512), stride=(512, 512), k=0),
+        foreground=ForegroundConfig(stride=4, smoothing=0, snap_edges=False),
+    ),
     "paper": Config(
         lines=250,
         alignment=AlignmentConfig(matcher="sift", reach=3, close_loops=False),

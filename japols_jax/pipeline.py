@@ -19,7 +19,8 @@ from japols_jax.alignment.camera_path import CameraPath, as_poses
 from japols_jax.alignment.tracking import Tracked, chain, track
 from japols_jax.config import Config
 from japols_jax.errors import InputError
-from japols_jax.foreground.motion import Moving, measure_motion
+from japols_jax.foreground.measuring import grouped, measure_motion
+from japols_jax.foreground.motion import Moving
 from japols_jax.geometry.homography import resizing
 from japols_jax.progress import Progress, silent
 from japols_jax.results import Panorama, Pose, Separation
@@ -107,7 +108,8 @@ def run(
     if seen.maps is None:
         moving = measure_motion(tracked, config.foreground)
     else:
-        moving = (Moving(frame, maps.get()) for frame, maps in zip(tracked, seen.maps, strict=True))
+        groups = zip(grouped(tracked, config.foreground.stride), seen.maps, strict=True)
+        moving = (Moving(group[0], maps.get(), group[1:]) for group, maps in groups)
     return model, separations(model, moving, config, backgrounds, new_footage=False)
 
 
@@ -162,4 +164,4 @@ def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
 
 
 def _views(frames: Frames, config: Config, ignore: np.ndarray | None, progress: Progress, stage: str) -> Iterator[View]:
-    return ahead(views(progress(frames, stage, length_hint(frames) or None), config.lines, ignore))
+    return ahead(progress(views(frames, config.lines, ignore), stage, length_hint(frames) or None))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from os import PathLike
 
 import cv2
 import numpy as np
@@ -59,6 +60,8 @@ def as_rgb(frame: object) -> np.ndarray:
 
 def views(frames: Iterable[np.ndarray], lines: int, ignore: np.ndarray | None = None) -> Iterator[View]:
     """Check and shrink each frame. All must have the size of the first, as must the boolean image `ignore`."""
+    if isinstance(frames, str | PathLike):
+        raise TypeError("expected frames, not a path: open it with `read_clip(path)`")
     for index, frame in enumerate(frames):
         full = as_rgb(frame)
         if index == 0:
@@ -78,7 +81,10 @@ def _usable(ignore: np.ndarray | None, size: Shape, shape: Shape) -> np.ndarray:
         return np.full(shape, 255, np.uint8)
     if np.shape(ignore) != size:
         raise ValueError(f"expected `ignore` to have the frames' shape {size}, not {np.shape(ignore)}")
-    return (resize(np.asarray(ignore, bool) * np.uint8(255), shape) == 0) * np.uint8(255)
+    # Grown, because fitting a mask to the input's edges spreads it by up to two pixels.
+    return (cv2.dilate(resize(np.asarray(ignore, bool) * np.uint8(255), shape), None, iterations=2) == 0) * np.uint8(
+        255
+    )
 
 
 def _without_bars(usable: np.ndarray, grey: np.ndarray) -> np.ndarray:

@@ -39,7 +39,9 @@ class CameraPath:
 
     def finish(self) -> list[Fix]:
         if len(self._fixes) < FEWEST_FRAMES:
-            raise InputError(f"{len(self._fixes)} frames are too few to tell what moves: give at least {FEWEST_FRAMES}")
+            raise InputError(
+                f"too few frames to tell what moves: give at least {FEWEST_FRAMES}, not {len(self._fixes)}"
+            )
         if not any(fix.recognised for fix in self._fixes):
             raise InputError("no two frames show the same scene: give consecutive frames with some detail in them")
         corrections = {}

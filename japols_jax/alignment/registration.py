@@ -23,7 +23,12 @@ WINDOW = 9
 FEWEST_POINTS = 12
 TOLERANCE = 1.0
 """Pixels by which a point may miss the homography and still count as agreeing with it."""
+NEAR_MISS = 4.0
+"""A point that misses by more is lost, or on something that moves."""
 _TRIPLES = np.random.default_rng(0).random((64, 3))
+# Where the points fill only a strip, a similarity is preferred to whatever fits their noise.
+_DISTORTIONS = np.array([[1, 0, 0, 0, -1, 0, 0, 0], [0, 1, 0, 1, 0, 0, 0, 0], *np.eye(8)[6:]])
+_PRIOR = 0.03 * _DISTORTIONS.T @ _DISTORTIONS + 1e-8 * np.eye(8)
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Registration:
 
     @property
     def error(self) -> float:
-        return float(np.median(self.misses[np.isfinite(self.misses)]))
+        return float(np.median(self.misses[self.misses < NEAR_MISS]))
 
 
 def relief(grey: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
@@ -62,7 +67,7 @@ def relief(grey: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
 def anchor(image: np.ndarray, usable: np.ndarray | None = None) -> Anchor:
     """Pick the best corner in each cell of a relief image, away from the zeros of `usable`."""
     height, width = image.shape
-    side = max(round(np.sqrt(height * width / CELLS)), 6)
+    side = max(round(np.sqrt(height * width / CELLS)), 11)
     strength = cv2.cornerMinEigenVal(image, 5)
     if usable is not None:
         strength[cv2.erode(usable, np.ones((WINDOW, WINDOW), np.uint8)) == 0] = 0
@@ -123,7 +128,8 @@ def _dominant_motion(points: np.ndarray, shifts: np.ndarray, votes: np.ndarray) 
     chosen = design[triples]
     normal = chosen.swapaxes(1, 2) @ chosen + np.diag([10, 10, 1e-6])
     motions = np.linalg.solve(normal, chosen.swapaxes(1, 2) @ shifts[triples])
-    squared = (motions[..., 0] @ design.T - shifts[:, 0]) ** 2 + (motions[..., 1] @ design.T - shifts[:, 1]) ** 2
+    misses = (motions.swapaxes(1, 2).reshape(-1, 3) @ design.T).reshape(len(motions), 2, -1) - shifts.T
+    squared = np.square(misses, dtype=np.float32).sum(1)
     return np.sqrt(squared[np.argmax(1 / (1 + squared / 0.5**2) @ votes)])
 
 
@@ -133,20 +139,16 @@ def _fit_homography(
     """`target_from_source` by reweighted least squares, with a scale that shrinks to the inliers' own noise."""
     unit = max(shape) / 2
     unit_from_pixel = np.diag([1 / unit, 1 / unit, 1]) @ translation(*-centre(shape))
-    source, target = (sources - centre(shape)) / unit, (targets - centre(shape)) / unit
-    design = np.zeros((len(source), 2, 8))
-    design[:, 0, :2] = design[:, 1, 3:5] = source
-    design[:, 0, 2] = design[:, 1, 5] = 1
-    design[:, :, 6:] = -target[:, :, None] * source[:, None, :]
-    design, target = design.reshape(-1, 8), target.reshape(-1)
-    # Where the points fill only a strip, prefer a similarity to whatever fits their noise.
-    shear = np.array([[1, 0, 0, 0, -1, 0, 0, 0], [0, 1, 0, 1, 0, 0, 0, 0], *np.eye(8)[6:]])
-    prior, scale = shear.T @ shear, TOLERANCE
+    source, target = ((points - centre(shape)).T / unit for points in (sources, targets))
+    design = np.zeros((8, 2, len(sources)))
+    design[:2, 0] = design[3:5, 1] = source
+    design[2, 0] = design[5, 1] = 1
+    design[6:] = -source[:, None] * target
+    rows, target, scale = design.reshape(8, -1), target.reshape(-1, 1), TOLERANCE
     for _ in range(6):
-        weights = np.repeat(votes / (1 + (misses / scale) ** 2) ** 2, 2)
-        weighted = design.T * weights
-        entries = np.linalg.solve(weighted @ design + 0.03 * scale**2 * prior + 1e-9 * np.eye(8), weighted @ target)
-        misses = unit * np.hypot(*(design @ entries - target).reshape(-1, 2).T)
+        weighted = (design * (votes / (1 + (misses / scale) ** 2) ** 2)).reshape(8, -1)
+        entries = cv2.solve(weighted @ rows.T + scale**2 * _PRIOR, weighted @ target)[1]
+        misses = unit * cv2.magnitude(*(rows.T @ entries - target).reshape(2, -1)).ravel()
         near = np.sort(misses[misses < 2 * scale])
         scale = min(max(2.5 * near[len(near) // 2], 0.1), TOLERANCE) if len(near) else TOLERANCE
     return normalised(np.linalg.inv(unit_from_pixel) @ np.append(entries, 1).reshape(3, 3) @ unit_from_pixel)

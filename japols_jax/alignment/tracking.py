@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from japols_jax.alignment.registration import (
+    NEAR_MISS,
     TOLERANCE,
     Anchor,
     Registration,
@@ -150,9 +151,7 @@ class _Shot:
         renewed = self._update_key(match if match and match.key is self.key else None, match is not None)
         if match is None:
             return Fix(self.scene, "bridged", scene_from_frame, renewed)
-        young = frame.view.index - match.key.frame.view.index <= 2
-        planar = not (young and match.found.error > TOLERANCE)
-        return Fix(self.scene, "ok", scene_from_frame, renewed, match.found.error, planar)
+        return Fix(self.scene, "ok", scene_from_frame, renewed, match.found.error, not _parallax(match, frame.view))
 
     def _measure(self, frame: _Frame) -> _Match | np.ndarray | None:
         """A registration against a keyframe or, failing that, a rough `previous_from_frame`."""
@@ -198,6 +197,12 @@ class _Shot:
 
 def _agreement(match: _Match | None) -> float:
     return match.found.agreement if match else 0.0
+
+
+def _parallax(match: _Match, view: View) -> bool:
+    """Whether most points miss the homography narrowly, soon after the keyframe. A mover's points miss it by far."""
+    narrowly = (match.found.misses > 0.6 * TOLERANCE) & (match.found.misses < NEAR_MISS)
+    return view.index - match.key.frame.view.index <= 10 and narrowly.mean() > 0.55
 
 
 def _inherit(belief: np.ndarray, found: Registration, points: np.ndarray) -> np.ndarray:

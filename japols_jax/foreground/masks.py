@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from japols_jax.alignment.tracking import Tracked
 from japols_jax.config import ForegroundConfig
 from japols_jax.foreground import motion
 from japols_jax.geometry.homography import pixel_grid, resample, resize, resizing, translation
+from japols_jax.views import View
 
 SAME_PIXEL = 5.0
 """The difference in grey levels at which a neighbouring frame's pixel has half a vote."""
@@ -24,16 +26,13 @@ class Judged:
     """The projection on the subspaces, at the working size."""
 
 
-def mask(earlier: list[Judged], judged: Judged, later: list[Judged], config: ForegroundConfig) -> np.ndarray:
-    """The boolean mask at the input's size, given the frames around, nearest first."""
-    view, level = judged.frame.tracked.view, 10 * (0.5 - config.sensitivity)
+def outline(odds: np.ndarray | None, view: View, config: ForegroundConfig) -> np.ndarray:
+    """The boolean mask at the input's size."""
     result = np.zeros(view.full.shape[:2], bool)
-    if judged.log_odds is None:
+    if odds is None:
         return result
-    odds = _steadied(judged, judged.log_odds, earlier[: config.smoothing] + later[: config.smoothing]) - np.float32(
-        level
-    )
-    odds[view.usable == 0] = -1
+    odds = odds - np.float32(10 * (0.5 - config.sensitivity))
+    odds[view.usable == 0] = -10
     if not config.snap_edges:
         return resize(odds, result.shape) > 0
     # Only the box round what may be foreground needs work at the input's size.
@@ -51,8 +50,21 @@ def mask(earlier: list[Judged], judged: Judged, later: list[Judged], config: For
     return result
 
 
-def _steadied(judged: Judged, odds: np.ndarray, neighbours: list[Judged]) -> np.ndarray:
+def borrowed(judged: Judged, frame: Tracked) -> np.ndarray | None:
+    """The log-odds of a skipped frame, taken from a judged neighbour along the flow between them."""
+    if judged.log_odds is None:
+        return None
+    source, grey = judged.frame.tracked, frame.view.grey
+    matrix = motion.other_from_frame(source.fix, frame.fix)
+    flow = motion.optical_flow(grey, resample(source.view.grey, matrix, grey.shape), 1)
+    return motion.pull(resample(judged.log_odds, matrix, grey.shape), flow + pixel_grid(grey.shape))
+
+
+def steadied(judged: Judged, neighbours: list[Judged]) -> np.ndarray | None:
     """Average the log-odds along the flow, wherever the flow really leads to the same pixel."""
+    odds = judged.log_odds
+    if odds is None or not neighbours:
+        return odds
     total, weight, grey = odds.copy(), np.ones_like(odds), judged.frame.tracked.view.grey
     votes = (1 / (1 + (np.arange(256) / SAME_PIXEL) ** 2)).astype(np.float32)
     for other in neighbours:

@@ -17,37 +17,40 @@ HELD = 0.75
 
 def summarise(maps: np.ndarray) -> np.ndarray:
     """What `suspicion` needs of a frame's motion maps: (3, h, w) uint8 planes of carried motion, motion and change."""
-    return np.stack([255 - unsuspected(maps), maps[..., motion.MOVING] > 40, maps[..., motion.CHANGE].mean(-1) > 55])
+    change = sum(maps[..., channel].astype(np.int16) for channel in range(motion.CHANGE.start, motion.CHANGE.stop))
+    return np.stack([255 - unsuspected(maps), 2 * maps[..., motion.MOVING].view(np.uint8), change > 4 * 55])
 
 
 def suspicion(steps: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Iterator[np.ndarray]:
     """Where, from 0 to 1, something moves or has come to rest, for frames in either order of time.
 
     Each step is a frame's summary and the coarse `last_from_frame` to the step before, or None after a break.
-    Whole blobs come to rest and set off, never single cells: a mover's trail is joined to the mover, and so fades.
     """
     memory = np.zeros(0, np.float32)
     for (carried, moving, changed), last_from_frame in steps:
-        present = carried / np.float32(255)
+        present, now = carried / np.float32(255), moving / np.float32(255)
         if last_from_frame is None:
             memory = np.zeros((*present.shape, 3), np.float32)
         else:
             memory = resample(memory, last_from_frame, present.shape, extend=False)
         recent, resting, waited = cv2.split(memory)
-        (still_moving, vanishing), (leaving, replaced) = (
-            _blob_shares(layer, moving, changed) for layer in (recent, resting)
+        # What moved a moment ago has stopped if nothing moves near it now; otherwise it is only a mover's trail.
+        busy = cv2.dilate((moving > 80) | changed, None, iterations=2) > 0
+        stopped = cv2.morphologyEx(recent * ~busy, cv2.MORPH_OPEN, None)
+        recent = np.maximum(
+            now * (present > 0.45) * cv2.dilate(changed, None, iterations=2),
+            recent * np.where(busy, np.float32(0.75), np.float32(0.85)),
         )
-        stays = (leaving < 0.6) & (replaced < 0.45) & (waited < LONGEST_PAUSE)
-        stops = (still_moving < 0.25) & (vanishing < 0.3)
+        # It sets off as a whole, so that someone passing in front does not release it.
+        stays = (_blob_share(resting, (moving > 80) | changed) < 0.5) & (waited < LONGEST_PAUSE)
         # Stretching about a half undoes the blur of resampling without moving the outline.
-        resting = np.clip(1.3 * np.maximum(resting * stays, recent * stops) - 0.15, 0, 1)
-        recent = np.maximum(present, recent * np.where((still_moving < 0.25) & ~stops, 0.5, 0.9).astype(np.float32))
+        resting = np.maximum(np.clip(1.3 * resting - 0.15, 0, 1) * stays, stopped > 0.45)
         memory = cv2.merge([recent, resting, cv2.dilate((waited + 1) * (resting > 0.5), None)])
-        yield np.maximum(present, HELD * resting)
+        yield np.maximum(present, HELD * cv2.dilate(resting, None, iterations=2))
 
 
-def _blob_shares(layer: np.ndarray, *flags: np.ndarray) -> list[np.ndarray]:
-    """For each flag, the share of each blob of `layer` that has it, written over the blob and its rim; 1 elsewhere."""
+def _blob_share(layer: np.ndarray, flag: np.ndarray) -> np.ndarray:
+    """The share of each blob of `layer` that has the flag, written over the blob and its rim; 1 elsewhere."""
     count, blobs = cv2.connectedComponents((layer > 0.4).view(np.uint8), ltype=cv2.CV_16U)
-    areas, rimmed = np.bincount(blobs.ravel(), minlength=count), cv2.dilate(blobs, None)
-    return [np.append(1, np.bincount(blobs.ravel(), flag.ravel(), count)[1:] / areas[1:])[rimmed] for flag in flags]
+    flagged, areas = (np.bincount(blobs.ravel(), weights, count)[1:] for weights in (flag.ravel(), None))
+    return np.append(1, flagged / areas).astype(np.float32)[cv2.dilate(blobs, None)]

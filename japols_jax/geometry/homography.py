@@ -30,8 +30,9 @@ def rescaled(matrix: np.ndarray, source: Shape, target: Shape) -> np.ndarray:
 
 def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     """(..., 3, 3) applied to (n, 2) points. A point that lands behind the camera becomes NaN."""
-    mapped = points @ matrix[..., :2].swapaxes(-1, -2) + matrix[..., None, :, 2]
-    return mapped[..., :2] / np.where(mapped[..., 2:] > 0, mapped[..., 2:], np.nan)
+    # With the points along the last axis, NumPy's inner loops are long.
+    mapped = matrix[..., :2] @ points.T + matrix[..., 2:]
+    return (mapped[..., :2, :] / np.where(mapped[..., 2:, :] > 0, mapped[..., 2:, :], np.nan)).swapaxes(-1, -2)
 
 
 def centre(shape: Shape) -> np.ndarray:
@@ -57,7 +58,8 @@ def lattice(shape: Shape, side: int = 12) -> np.ndarray:
 
 
 def inside(points: np.ndarray, shape: Shape, margin: float = 0.0) -> np.ndarray:
-    return (np.abs(points - centre(shape)) <= centre(shape) - margin).all(-1)
+    x, y = points[..., 0], points[..., 1]
+    return (x >= margin) & (x <= shape[1] - 1 - margin) & (y >= margin) & (y <= shape[0] - 1 - margin)
 
 
 def coverage(target_from_source: np.ndarray, source: Shape, target: Shape) -> np.ndarray:
@@ -74,7 +76,7 @@ def magnification(matrix: np.ndarray, shape: Shape) -> np.ndarray:
 
 def overlap(a_from_b: np.ndarray, shape: Shape) -> np.ndarray:
     """How much two frames of one shape have in common: the lesser of the two coverages."""
-    return np.minimum(coverage(a_from_b, shape, shape), coverage(np.linalg.inv(a_from_b), shape, shape))
+    return coverage(np.array([a_from_b, np.linalg.inv(a_from_b)]), shape, shape).min(0)
 
 
 def resample(

@@ -34,10 +34,13 @@ def findings(names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float
 
 def troubles(names: Sequence[str], poses: Sequence[Pose]) -> list[str]:
     """One sentence for each kind of frame whose result deserves a look."""
+    # A blurred or blocked frame here and there fits badly too; parallax persists.
+    warped = [not pose.planar for pose in poses]
+    warped = warped if sum(warped) > 0.1 * len(poses) else []
     kinds = {
         "lost, with no transform and no foreground": [pose.status == "lost" for pose in poses],
         "bridged, with the motion taken from the neighbours": [pose.status == "bridged" for pose in poses],
-        "that no homography fits, as when driving forward, so expect errors": [not pose.planar for pose in poses],
+        "that no homography fits, as when driving forward, so expect errors": warped,
     }
     return [
         f"{counted(sum(flags), 'frame')} {kind}: {_listed([_span(names, *run) for run in runs(flags)])}."

@@ -40,6 +40,7 @@ class _OpenChart:
         self.subspaces, self.quality = chart.open(), chart.quality.get()
         mean = np.asarray(self.subspaces.mean_image)
         self.sketch, self.grey = resize(mean, self.quality.shape), cv2.cvtColor(mean, cv2.COLOR_RGB2GRAY)
+        self.modelled = cv2.compare(self.quality[..., 1], 0, cv2.CMP_GT)
         self.known = np.asarray(self.subspaces.known).view(np.uint8)
 
     @cached_property
@@ -74,7 +75,7 @@ class Atlas:
     def expect(
         self, colour: np.ndarray, clean: np.ndarray, scene: int, scene_from_frame: np.ndarray, config: Config
     ) -> Expectation:
-        """Project a frame on the subspaces that it overlaps, fitting only where the coarse uint8 map `clean` is high."""
+        """Project a frame on the subspaces that it overlaps, fitting where the coarse uint8 map `clean` is high."""
         shape, index = colour.shape[:2], self.chart_for(scene, scene_from_frame, colour.shape[:2])
         chart, canvas = self._open(index), self.charts[index].shape
         chart_from_frame = self._chart_from_scene[index] @ scene_from_frame
@@ -85,10 +86,7 @@ class Atlas:
 
         grid_from_cells = resizing(canvas, chart.quality.shape) @ chart_from_frame @ resizing(clean.shape, shape)
         quality, exposure = resample(chart.quality, grid_from_cells, clean.shape, extend=False), UNCHANGED
-        quality[
-            resample(cv2.min(chart.quality[..., 1], 1) * np.uint8(255), grid_from_cells, clean.shape, extend=False)
-            < 200
-        ] = 0
+        quality[resample(chart.modelled, grid_from_cells, clean.shape, extend=False) < 200] = 0
         if config.atlas.match_exposure:
             sketch = resample(chart.sketch, grid_from_cells, clean.shape)
             exposure = match_exposure(resize(colour, clean.shape), sketch, (clean > 127) & (quality[..., 1] > 0))
@@ -109,12 +107,10 @@ def _refine_by_sift(chart: _OpenChart, grey: np.ndarray, chart_from_frame: np.nd
     """The supplement's section 2: the residual homography against the mean image around the frame."""
     mean, known = (resample(image, chart_from_frame, grey.shape, extend=False) for image in (chart.grey, chart.known))
     residual = homography_from_matches(*match(describe(grey), describe(mean, known)))
-    if (
-        residual is None
-        or not np.abs(transform_points(residual, corners(grey.shape)) - corners(grey.shape)).max() < max(grey.shape) / 2
-    ):
+    if residual is None:
         return chart_from_frame
-    return chart_from_frame @ residual
+    moved = np.abs(transform_points(residual, corners(grey.shape)) - corners(grey.shape)).max()
+    return chart_from_frame @ residual if moved < max(grey.shape) / 2 else chart_from_frame
 
 
 def learn_atlas(
@@ -136,8 +132,9 @@ def learn_atlas(
     charts, placements = zip(*progress(learning, "learning the scene", len(jobs)), strict=True)
 
     atlas, moved = Atlas(charts), []
+    aligned = config.alignment.jointly or config.alignment.start != "tracker" or config.atlas.single_chart
     for index, fix in enumerate(fixes):
-        if fix.scene_from_frame is not None:
+        if aligned and fix.scene_from_frame is not None:
             placed = placements[atlas.chart_for(fix.scene, fix.scene_from_frame, shape)]
             nearest = min(placed, key=lambda other: abs(other - index))
             sample_from_frame = np.linalg.solve(fixes[nearest].scene_from_frame, fix.scene_from_frame)

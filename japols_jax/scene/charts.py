@@ -133,7 +133,9 @@ def _aligned(
 
     canvases, seen = np.zeros((count, *canvas, 3), np.uint8), np.zeros((count, *canvas), bool)
     sketch, sketched = np.zeros((*grid, 3), np.uint8), np.zeros(grid, bool)
-    for index in np.argsort(np.abs(np.arange(len(samples)) - len(samples) // 2), kind="stable"):
+    # The first sample sets the exposure: it is the one of middling brightness, followed by its neighbours in time.
+    first = np.argsort([cv2.mean(sample.colour.get())[1] for sample in samples], kind="stable")[len(samples) // 2]
+    for index in np.argsort(np.abs(np.arange(len(samples)) - first), kind="stable"):
         colour, usable = samples[index].colour.get(), resize((samples[index].clean.get() > 0) * np.uint8(255), shape)
         if config.atlas.match_exposure:
             small, sure = (

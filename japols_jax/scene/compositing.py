@@ -146,7 +146,7 @@ def outline(scene_from_frame: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def fill(image: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """A smooth guess at all of `image` from its boolean `known` part: each gap takes the blur just wide enough to span it."""
+    """A smooth guess at `image` from its boolean `known` part: each gap takes the narrowest blur that spans it."""
     sums = resize(cv2.merge([*cv2.split(image * known[..., None]), known * np.uint8(255)]), cells(known.shape))
     pyramid = [sums.astype(np.float32)]
     while min(pyramid[-1].shape[:2]) > 1:

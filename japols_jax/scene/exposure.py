@@ -9,7 +9,8 @@ UNCHANGED = np.array([[1.0, 1.0, 1.0], [0.0, 0.0, 0.0]])
 
 def match_exposure(image: np.ndarray, reference: np.ndarray, shared: np.ndarray) -> np.ndarray:
     """(2, 3): each channel's gain and offset from a small aligned `image` to `reference`, on the `shared` pixels."""
-    chosen = np.flatnonzero(shared)
+    # A clipped pixel says nothing about the gain.
+    chosen = np.flatnonzero(shared & (cv2.inRange(cv2.max(image, reference), (0, 0, 0), (248, 248, 248)) > 0))
     if len(chosen) < FEWEST_PIXELS:
         return UNCHANGED
     chosen = chosen[:: 1 + len(chosen) // 600]

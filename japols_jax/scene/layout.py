@@ -64,7 +64,7 @@ def _spread(items: np.ndarray, most: int) -> np.ndarray:
 
 
 def choose_samples(samples: Sequence[Sample], chart_from_samples: np.ndarray, canvas: Shape, count: int) -> list[int]:
-    """The positions of the samples that together show the most of a chart, cleanly and from near by; the nearest first."""
+    """Which samples together show the most of a chart, cleanly and from near by. The nearest comes first."""
     shape, grid = samples[0].colour.shape[:2], coarse_shape(canvas, 8)
     zoom = np.abs(np.log(magnification(chart_from_samples, shape)))
     offset = transform_points(chart_from_samples, centre(shape)[None])[:, 0] - centre(canvas)

@@ -11,6 +11,8 @@ from japols_jax.shelf import Deferred, Shelf, Stored
 
 SAME_PLACE = 0.7
 """Frames that overlap this much compete for one place's samples."""
+FLASH = 25
+"""A frame this many grey levels brighter than the one before is no sample of how the scene looks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +60,14 @@ class Sampler:
         self._places: list[_Place] = []
         self._ends: list[Candidate] = []
         self._place_from_scene = np.zeros((0, 3, 3))
-        self._current, self._last = 0, None
-
-    _last: Moving | None
+        self._current, self._level = 0, 0.0
+        self._last: Moving | None = None
 
     def offer(self, frame: Moving) -> None:
         fix, shape = frame.tracked.fix, frame.tracked.view.shape
-        if fix.status != "ok" or fix.scene_from_frame is None:
+        last_level, self._level = self._level, cv2.mean(frame.tracked.view.grey)[0]
+        flash = not fix.is_keyframe and self._level > last_level + FLASH
+        if fix.status != "ok" or fix.scene_from_frame is None or flash:
             return
         if self._last and self._last.tracked.fix.scene != fix.scene:
             self._end_scene()
@@ -85,9 +88,10 @@ class Sampler:
                 place.kept, place.stride = place.kept[::2], 2 * place.stride
         place.visits += 1
 
-    def finish(self) -> list[Candidate]:
+    def finish(self) -> dict[int, Candidate]:
+        """The samples by frame index, in order."""
         self._end_scene()
-        return sorted(self._ends, key=lambda candidate: candidate.index)
+        return dict(sorted((candidate.index, candidate) for candidate in self._ends))
 
     def _end_scene(self) -> None:
         kept = [candidate for place in self._places for candidate in place.kept]

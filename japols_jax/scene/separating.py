@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 
 import cv2
 import numpy as np
 
 from japols_jax.alignment.camera_path import as_pose
-from japols_jax.alignment.tracking import Fix
+from japols_jax.alignment.tracking import Fix, Tracked
 from japols_jax.config import Config
 from japols_jax.foreground import judging, masks
 from japols_jax.foreground.masks import Judged
-from japols_jax.foreground.motion import Moving, unsuspected
+from japols_jax.foreground.motion import Moving, linked, unsuspected
 from japols_jax.foreground.overlays import shown
 from japols_jax.geometry.homography import resize, resizing
 from japols_jax.results import Separation
@@ -54,24 +55,37 @@ def separations(
         refined = replace(frame.tracked, fix=replace(fix, scene_from_frame=expected.scene_from_frame))
         return Judged(replace(frame, tracked=refined), odds, expected.background)
 
-    def background(judged: Judged, mask: np.ndarray) -> np.ndarray:
-        view, fix = judged.frame.tracked.view, judged.frame.tracked.fix
-        if judged.background is None or fix.scene_from_frame is None:
+    def background(frame: Tracked, mask: np.ndarray, projection: np.ndarray | None) -> np.ndarray:
+        view, fix = frame.view, frame.fix
+        if not fix.recognised or fix.scene_from_frame is None:
             return view.full
-        if config.foreground.method == "threshold":
-            return resize(judged.background, mask.shape)
+        if config.foreground.method == "threshold" and projection is not None:
+            return resize(projection, mask.shape)
         time = None if new_footage else view.index
         samples = nearby(model.samples[fix.scene], poses[fix.scene], fix.scene_from_frame, view.shape, time)
         return clean_plate(view.full, mask, fix.scene_from_frame @ resizing(mask.shape, view.shape), samples, decoded)
 
-    def finish(window: tuple[list[Judged], Judged, list[Judged]]) -> Separation:
-        earlier, judged, later = window
-        view, fix = judged.frame.tracked.view, judged.frame.tracked.fix
-        mask = masks.mask(earlier, judged, later, config.foreground)
+    def separation(
+        frame: Tracked, previous: Fix | None, odds: np.ndarray | None, projection: np.ndarray | None
+    ) -> Separation:
+        view, mask = frame.view, masks.outline(odds, frame.view, config.foreground)
         wanted = backgrounds(view.index) if callable(backgrounds) else backgrounds
-        resizings = resizing(view.full.shape, view.shape), resizing(model.size, model.shape)
-        pose = as_pose(fix, earlier[0].frame.tracked.fix if earlier else None, *resizings)
-        return Separation(view.full, mask, background(judged, mask) if wanted else None, pose)
+        pose = as_pose(frame.fix, previous, resizing(view.full.shape, view.shape), resizing(model.size, model.shape))
+        return Separation(view.full, mask, background(frame, mask, projection) if wanted else None, pose)
+
+    def finish(window: tuple[list[Judged], Judged, list[Judged]]) -> list[Separation]:
+        earlier, judged, later = window
+        frames = [judged.frame.tracked, *judged.frame.followers]
+        previous = [earlier[0].frame.tracked, *earlier[0].frame.followers][-1].fix if earlier else None
+        odds = masks.steadied(judged, earlier[:reach] + later[:reach])
+        results = [separation(frames[0], previous, odds, judged.background)]
+        for position, (last, frame) in enumerate(pairwise(frames), 1):
+            next_is_nearer = 2 * position > len(frames) and later and linked(later[0].frame.tracked.fix, frame.fix)
+            results.append(
+                separation(frame, last.fix, masks.borrowed(later[0] if next_is_nearer else judged, frame), None)
+            )
+        return results
 
     reach = config.foreground.smoothing
-    return in_parallel(finish, windows(in_parallel(judge, frames), max(reach, 1), reach))
+    judged = windows(in_parallel(judge, frames), max(reach, 1), max(reach, 1))
+    return (result for results in in_parallel(finish, judged) for result in results)

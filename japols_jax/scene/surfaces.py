@@ -104,5 +104,5 @@ def _sphere(middle: np.ndarray, middle_from_frames: np.ndarray, shape: Shape, de
     closed = gaps.max() < shape[1] / focal / 5
     start = np.pi if closed else across[(gaps.argmax() + 1) % len(across)]
     extent = np.array([2 * np.pi - (0 if closed else gaps.max()), np.ptp(angles[:, 1])])
-    scale, size = _capped(extent, focal * detail)
+    _, size = _capped(extent, focal * detail)
     return Sphere(size, scene_from_rays, np.array([start - 1e-9, angles[:, 1].min()]), size[1] / extent[0])

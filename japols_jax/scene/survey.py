@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -10,7 +11,8 @@ from japols_jax.alignment.camera_path import CameraPath
 from japols_jax.alignment.tracking import Fix, Tracked
 from japols_jax.config import Config
 from japols_jax.foreground import pauses
-from japols_jax.foreground.motion import coarse_shape, measure_motion
+from japols_jax.foreground.measuring import measure_motion
+from japols_jax.foreground.motion import coarse_shape, other_from_frame
 from japols_jax.foreground.overlays import OverlayFinder
 from japols_jax.geometry.homography import Shape, rescaled, resize
 from japols_jax.scene.samples import Candidate, Sample, Sampler
@@ -33,7 +35,7 @@ class Survey:
     sample_maps: dict[int, Stored]
     """The samples' motion maps, by frame index."""
     maps: list[Stored] | None
-    """Every frame's motion maps, unless there are too many."""
+    """Every measured frame's motion maps, unless there are too many."""
     overlay: np.ndarray
     """A burnt-in caption or logo, as `OverlayFinder.overlay` gives it."""
 
@@ -41,51 +43,45 @@ class Survey:
 def survey(frames: Iterable[Tracked], config: Config) -> Survey:
     shelf, path, overlays = Shelf(), CameraPath(config.alignment.close_loops), OverlayFinder()
     sampler = Sampler(shelf, config.atlas.sample_stride, config.atlas.samples_per_place)
-    maps, summaries = [], []
+    maps: list[Stored] = []
+    summaries: dict[int, Stored] = {}
     for frame in measure_motion(ahead(path.record(frames)), config.foreground):
         sampler.offer(frame)
         overlays.watch(frame.tracked)
-        summaries.append(shelf.put(pauses.summarise(frame.maps)))
+        summaries[frame.tracked.view.index] = shelf.put(pauses.summarise(frame.maps))
         if len(maps) < MOST_REMEMBERED:
             maps.append(shelf.put(frame.maps))
     fixes = path.finish()
     candidates, overlay = sampler.finish(), overlays.overlay()
 
-    clean = {candidate.index: _usable(candidate, overlay, shelf) for candidate in candidates}
-    if config.atlas.exclude_foreground:
-        for order in (range(len(fixes)), range(len(fixes))[::-1]):
-            for index, suspect in zip(
-                order, pauses.suspicion(_steps(order, fixes, summaries, path.shape)), strict=True
-            ):
-                if index in clean:
-                    # Never quite zero: where every sample is suspect, the least suspect ones are still used.
-                    unsuspected = (255 - 254 * cv2.dilate(suspect, None)).astype(np.uint8)
-                    clean[index] = shelf.put(np.minimum(clean[index].get(), unsuspected))
-    samples = [
-        Sample(
-            candidate.index, fix.scene, fix.scene_from_frame, candidate.colour, candidate.jpeg, clean[candidate.index]
+    clean = {index: shelf.put(_usable(candidate, overlay)) for index, candidate in candidates.items()}
+    for order in (sorted(summaries), sorted(summaries, reverse=True)) if config.atlas.exclude_foreground else ():
+        steps = (
+            (summaries[index].get(), step) for index, step in zip(order, _steps(order, fixes, path.shape), strict=True)
         )
-        for candidate in candidates
-        if (fix := fixes[candidate.index]).scene_from_frame is not None
+        for index, suspect in zip(order, pauses.suspicion(steps), strict=True):
+            if index in clean:
+                # Never quite zero: where every sample is suspect, the least suspect ones are still used.
+                unsuspected = (255 - 254 * cv2.dilate(suspect, None)).astype(np.uint8)
+                clean[index] = shelf.put(np.minimum(clean[index].get(), unsuspected))
+    samples = [
+        Sample(index, fixes[index].scene, pose, candidate.colour, candidate.jpeg, clean[index])
+        for index, candidate in candidates.items()
+        if (pose := fixes[index].scene_from_frame) is not None
     ]
-    sample_maps = {candidate.index: candidate.maps for candidate in candidates}
-    return Survey(
-        path.size, path.shape, fixes, samples, sample_maps, maps if len(maps) == len(fixes) else None, overlay
-    )
+    sample_maps = {index: candidate.maps for index, candidate in candidates.items()}
+    remembered = maps if len(maps) == len(summaries) else None
+    return Survey(path.size, path.shape, fixes, samples, sample_maps, remembered, overlay)
 
 
-def _usable(candidate: Candidate, overlay: np.ndarray, shelf: Shelf) -> Stored:
+def _usable(candidate: Candidate, overlay: np.ndarray) -> np.ndarray:
     usable = candidate.usable.get() * (overlay == 0)
-    return shelf.put((resize(usable, coarse_shape(usable.shape)) == 255) * np.uint8(255))
+    return (resize(usable, coarse_shape(usable.shape)) == 255) * np.uint8(255)
 
 
-def _steps(
-    order: range, fixes: list[Fix], summaries: list[Stored], shape: Shape
-) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    last = None
-    for index in order:
-        fix, step = fixes[index], None
-        if last and last.scene == fix.scene and last.scene_from_frame is not None and fix.scene_from_frame is not None:
-            step = rescaled(np.linalg.solve(last.scene_from_frame, fix.scene_from_frame), shape, coarse_shape(shape))
-        yield summaries[index].get(), step
-        last = fix
+def _steps(order: list[int], fixes: list[Fix], shape: Shape) -> Iterator[np.ndarray | None]:
+    """The coarse `last_from_frame` along the frames in `order`, or None where there is no telling."""
+    yield None
+    for last, fix in pairwise(fixes[index] for index in order):
+        joined = last.scene == fix.scene and "lost" not in (last.status, fix.status)
+        yield rescaled(other_from_frame(last, fix), shape, coarse_shape(shape)) if joined else None

@@ -1,0 +1,47 @@
+from itertools import count, islice
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from japols_jax.shelf import Deferred, Shelf
+from japols_jax.streams import WORKERS, ahead, in_parallel, windows
+
+
+@given(st.lists(st.integers(), max_size=12), st.integers(0, 4), st.integers(0, 4))
+def test_windows_are_slices(items, before, after):
+    expected = [(items[:at][::-1][:before], item, items[at + 1 :][:after]) for at, item in enumerate(items)]
+    assert list(windows(items, before, after)) == expected
+
+
+@given(st.lists(st.integers(), max_size=30))
+def test_threads_keep_the_order(items):
+    assert list(in_parallel(str, ahead(items))) == [str(item) for item in items]
+
+
+def test_an_endless_source_is_read_only_a_little_ahead():
+    source = count()
+    assert list(islice(in_parallel(abs, ahead(source, 2)), 5)) == [0, 1, 2, 3, 4]
+    assert next(source) <= 5 + WORKERS + 2
+
+
+def test_errors_reach_the_reader():
+    with pytest.raises(ZeroDivisionError):
+        list(ahead(in_parallel(lambda number: 1 / number, [1, 0, 1])))
+
+
+@given(st.lists(arrays.arrays(st.sampled_from("?Bbf"), arrays.array_shapes(min_dims=0, min_side=0)), max_size=5))
+def test_a_shelf_gives_back_what_it_was_given(given_arrays):
+    shelf = Shelf()
+    stored = [shelf.put(array.T) for array in given_arrays]
+    for array, handle in zip(given_arrays[::-1], stored[::-1], strict=True):
+        np.testing.assert_array_equal(handle.get(), array.T, strict=True)
+
+
+def test_a_deferred_array_is_worked_out_once_and_only_if_asked_for():
+    calls = count(1)
+    deferred = Deferred(Shelf(), lambda: np.array([next(calls)]))
+    assert next(calls) == 1
+    assert deferred.get() == deferred.get() == 2
