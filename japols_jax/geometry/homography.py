@@ -29,9 +29,9 @@ def rescaled(matrix: np.ndarray, source: Shape, target: Shape) -> np.ndarray:
 
 
 def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """(..., 3, 3) applied to (n, 2) points. A point that lands behind the camera becomes NaN."""
+    """(..., 3, 3) applied to (..., n, 2) points. A point that lands behind the camera becomes NaN."""
     # With the points along the last axis, NumPy's inner loops are long.
-    mapped = matrix[..., :2] @ points.T + matrix[..., 2:]
+    mapped = matrix[..., :2] @ points.swapaxes(-1, -2) + matrix[..., 2:]
     return (mapped[..., :2, :] / np.where(mapped[..., 2:, :] > 0, mapped[..., 2:, :], np.nan)).swapaxes(-1, -2)
 
 
