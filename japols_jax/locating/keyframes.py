@@ -8,13 +8,15 @@ import numpy as np
 
 from japols_jax.alignment.loops import homography_from_matches
 from japols_jax.alignment.pairwise import Features, describe
+from japols_jax.geometry.homography import resize, resizing, transform_points
 from japols_jax.locating.landmarks import Guess, Landmarks, Sighting, grey_and_clean, remoteness
 from japols_jax.scene.samples import Sample
-from japols_jax.views import View
+from japols_jax.views import View, working_shape
 
 SPACING = 0.25
 """Every sample has a keyframe within this `remoteness`."""
 FEATURES = 500
+GLANCE_LINES = 128
 BALLOT, ELECTED = 6, 2
 """Keyframes are described and voted on this many at a time, and the best of each ballot are tried."""
 _RATIO = 0.75
@@ -33,8 +35,8 @@ class Keyframes:
             scene, pose = last.sample.scene, last.scene_from_frame
             if step is not None:
                 yield from self._landmarks.near(scene, pose @ step, view.shape)
-            yield from self._landmarks.near(scene, pose, view.shape, 2)
-        features, keyframes = describe(view.grey, view.usable, FEATURES), self._in_order(last)
+            yield from self._landmarks.near(scene, pose, view.shape)
+        features, keyframes = _glance(view), self._in_order(last)
         for start in range(0, len(keyframes) if len(features.points) else 0, BALLOT):
             ballot = [(key, _match(features, self._features(key))) for key in keyframes[start : start + BALLOT]]
             for key, matches in sorted(ballot, key=lambda entry: -len(entry[1][0]))[:ELECTED]:
@@ -58,6 +60,13 @@ class Keyframes:
             if not served[index]:
                 served |= remoteness(np.linalg.inv(poses[index]) @ poses, shape, shape) < SPACING
                 yield samples[index]
+
+
+def _glance(view: View) -> Features:
+    """A view's coarser features, which cost a quarter as much and are enough for a guess."""
+    small = working_shape(view.shape, GLANCE_LINES)
+    features = describe(resize(view.grey, small), resize(view.usable, small), FEATURES)
+    return features._replace(points=transform_points(resizing(small, view.shape), features.points))
 
 
 def _match(a: Features, b: Features) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """A model's samples as landmarks: which one lies nearest to a pose, and whether a frame really shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -37,6 +37,10 @@ class Sighting:
     """The share of the sample's visible background that is where the pose says."""
     error: float
     """The median miss, in the frame's working pixels."""
+
+
+Proposer = Callable[[View, Sighting | None, np.ndarray | None], Iterable[Guess]]
+"""A view, the last frame placed and the camera's step up to that one, to guesses. Later guesses may cost more."""
 
 
 def grey_and_clean(sample: Sample) -> tuple[np.ndarray, np.ndarray]:

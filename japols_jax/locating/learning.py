@@ -29,6 +29,7 @@ LEARNING_RATE = 1e-3
 KNEE = 0.05
 """Where smooth L1 turns from square to linear, in shorter sides of a frame."""
 CALIBRATION_BATCHES = 8
+_PATCHES = 3
 _TRANSLATION, _ROTATION, _ZOOM, _SHEAR = 0.1, 0.05, 0.06, 0.015
 _AUGMENTATION = np.array(
     [
@@ -41,8 +42,6 @@ _AUGMENTATION = np.array(
     ]
 )
 """Each row is one standard deviation of a camera movement, in aff(2)."""
-
-Batch = tuple[np.ndarray, np.ndarray]
 
 
 def trainer(config: LocatingConfig, checkpoint: Path | None, progress: Progress) -> Callable[[Model], Regressor]:
@@ -60,7 +59,7 @@ class Examples:
         samples = (sample for scene in model.samples for sample in scene)
         self._thumbnails = [shelf.put(thumbnail(sample.colour.get(), self.input_shape)) for sample in samples]
 
-    def batch_at(self, step: int) -> Batch:
+    def batch_at(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(step)
         # One from each part of the clip: batch normalisation then sees the same mix at every step.
         chosen = ((np.arange(self._batch) + random.random(self._batch)) / self._batch * len(self._thumbnails)).astype(
@@ -68,10 +67,21 @@ class Examples:
         )
         moves = np.asarray(aff2_exp(random.standard_normal((self._batch, 6)) @ _AUGMENTATION), np.float64)
         pictures = [
-            network_input(self._thumbnails[index].get(), move, self.input_shape)
+            network_input(self._altered(index, random), move, self.input_shape)
             for index, move in zip(chosen, moves, strict=True)
         ]
         return np.stack(pictures), np.asarray(aff2_log(np.linalg.solve(moves, self.frame_from_plane[chosen])))
+
+    def _altered(self, index: int, random: np.random.Generator) -> np.ndarray:
+        """A sample under patches from elsewhere. Without them the network steers by a parked car, which then leaves."""
+        picture = self._thumbnails[index].get()
+        for other in random.integers(len(self._thumbnails), size=_PATCHES):
+            size = (random.uniform(0.1, 0.4, 2) * picture.shape[:2]).astype(int)
+            here, there = (
+                tuple(map(slice, at, at + size)) for at in random.integers(picture.shape[:2] - size, size=(2, 2))
+            )
+            picture[here] = self._thumbnails[other].get()[there]
+        return picture
 
 
 def _affine_poses(samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
@@ -105,8 +115,10 @@ def _train(
     def forward(params: Any, pictures: np.ndarray) -> Any:
         return network.apply({**variables, "params": params}, pictures, mutable="batch_stats")
 
-    def loss(params: Any, batch: Batch) -> jax.Array:
-        return optax.huber_loss(forward(params, batch[0])[0] * spread + mean, batch[1], delta=KNEE).mean() / KNEE
+    # Mean and spread travel with the batch, since as constants they would make every scene compile anew.
+    def loss(params: Any, batch: tuple[np.ndarray, ...]) -> jax.Array:
+        pictures, labels, mean, spread = batch
+        return optax.huber_loss(forward(params, pictures)[0] * spread + mean, labels, delta=KNEE).mean() / KNEE
 
     run = {**asdict(config), "footage": zlib.crc32(calibration[0][0].tobytes() + labels.tobytes())}
     schedule = optax.warmup_cosine_decay_schedule(0, LEARNING_RATE, config.steps // 20, config.steps)
@@ -114,7 +126,7 @@ def _train(
         variables["params"],
         loss,
         optax.adam(schedule),
-        examples.batch_at,
+        lambda step: (*examples.batch_at(step), mean, spread),
         config.steps,
         checkpoint=checkpoint and Checkpoint(checkpoint, run),
         progress=progress,

@@ -1,6 +1,6 @@
 """Placing frames that a model has never seen: a proposer guesses, and registration against a sample decides."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -8,17 +8,15 @@ from japols_jax.alignment.registration import relief
 from japols_jax.alignment.tracking import SURE, Fix, Tracked
 from japols_jax.config import Config
 from japols_jax.errors import InputError
+from japols_jax.locating import searching
 from japols_jax.locating.keyframes import Keyframes
-from japols_jax.locating.landmarks import Guess, Landmarks, Sighting
+from japols_jax.locating.landmarks import Guess, Landmarks, Proposer, Sighting
 from japols_jax.locating.succession import follows
 from japols_jax.scene.model import Model
 from japols_jax.views import View
 
 LEAST_AGREEMENT = 0.2
 """Below this a frame is lost, however good its guess."""
-
-Proposer = Callable[[View, Sighting | None, np.ndarray | None], Iterable[Guess]]
-"""A view, the last frame placed and the camera's step up to that one, to guesses. Later guesses may cost more."""
 
 
 def locate(model: Model, views: Iterable[View], config: Config) -> Iterator[Tracked]:
@@ -34,6 +32,8 @@ def locate(model: Model, views: Iterable[View], config: Config) -> Iterator[Trac
 def _proposer(model: Model, landmarks: Landmarks, config: Config) -> Proposer:
     if config.locating.method == "keyframes":
         return Keyframes(landmarks).propose
+    if config.locating.method == "mean-image":
+        return searching.proposer(model.atlas, landmarks)
     if model.regressor is None:
         raise InputError("this model has no regressor: fit it with the paper preset, or set locating.method=keyframes")
     from japols_jax.locating.regressing import proposer

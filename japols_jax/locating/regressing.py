@@ -13,7 +13,7 @@ from japols_jax.errors import InputError
 from japols_jax.geometry.homography import Shape, centre, normalised, resample, resize, translation
 from japols_jax.geometry.lie import aff2_exp
 from japols_jax.locating.backbones import BACKBONES
-from japols_jax.locating.landmarks import Guess, Landmarks, Sighting
+from japols_jax.locating.landmarks import Guess, Landmarks, Proposer, Sighting
 from japols_jax.scene.atlas import Atlas
 from japols_jax.scene.model import Regressor
 from japols_jax.views import View
@@ -80,9 +80,7 @@ def predictor(regressor: Regressor) -> Callable[[np.ndarray], np.ndarray]:
     return predict
 
 
-def proposer(
-    regressor: Regressor, atlas: Atlas, landmarks: Landmarks
-) -> Callable[[View, Sighting | None, np.ndarray | None], Iterator[Guess]]:
+def proposer(regressor: Regressor, atlas: Atlas, landmarks: Landmarks) -> Proposer:
     """Guesses each frame from its picture alone, then refines the guess against the local mean image."""
     predict = predictor(regressor)
 

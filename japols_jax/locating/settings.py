@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-Method = Literal["keyframes", "regressor"]
+Method = Literal["keyframes", "regressor", "mean-image"]
 Backbone = Literal["googlenet", "resnet18"]
 
 
@@ -12,7 +12,8 @@ class LocatingConfig:
     """How an unseen frame finds its place, and how the regressor is trained."""
 
     method: Method = "keyframes"
-    """`keyframes` needs no training. `regressor` is the paper's network, which `fit` then trains."""
+    """`keyframes` needs no training. `regressor` is the paper's network, which `fit` then trains. `mean-image` is the
+    supplement's ablation: the refinement alone, against the whole scene."""
     backbone: Backbone = "googlenet"
     """The regressor's feature network."""
     weights: str | None = None

@@ -3,12 +3,12 @@
 import cv2
 import numpy as np
 
-from japols_jax.geometry.homography import coverage, resample, resize, resizing
-from japols_jax.locating.landmarks import Sighting
+from japols_jax.geometry.homography import resample, resize, resizing
+from japols_jax.locating.landmarks import Sighting, remoteness
 from japols_jax.scene.exposure import expose, match_exposure
 
-LEAST_OVERLAP = 0.85
-"""The share of a frame that must lie where the camera's last place, or its last step, would have put it."""
+MOST_SURPRISE = 0.07
+"""The `remoteness` of a frame from where the camera's last place, or its last step, would have put it."""
 MOST_RENEWED = 0.6
 """The share of what differs from the scene, in either frame, that may also differ between the two."""
 _NOISE, _SPECK = 20, 300
@@ -20,7 +20,7 @@ def follows(last: Sighting, here: Sighting, step: np.ndarray | None) -> bool:
         return False
     last_from_here, shape = np.linalg.solve(last.scene_from_frame, here.scene_from_frame), here.view.shape
     surprises = [last_from_here] if step is None else [last_from_here, np.linalg.solve(step, last_from_here)]
-    return coverage(np.array(surprises), shape, shape).max() > LEAST_OVERLAP and _movers_carry_on(last, here)
+    return remoteness(np.array(surprises), shape, shape).min() < MOST_SURPRISE and _movers_carry_on(last, here)
 
 
 def _movers_carry_on(last: Sighting, here: Sighting) -> bool:
