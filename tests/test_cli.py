@@ -89,6 +89,20 @@ assert "jax" not in sys.modules
 """)
 
 
+def test_align_imports_no_jax_for_transforms_alone(here):
+    texture = np.random.default_rng(0).integers(0, 255, (24, 40, 3), np.uint8)
+    ground = Image.fromarray(texture).resize((200, 120))
+    for index in range(4):
+        ground.crop((3 * index, 0, 3 * index + 160, 120)).save(f"frames/{index}.png")
+    python("""
+import sys
+from japols_jax.cli import main
+assert main("align frames --out out --save transforms".split()) == 0
+assert "jax" not in sys.modules
+""")
+    assert [row["status"] for row in rows("out")] == ["ok"] * 4
+
+
 @pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_help_fits_a_screen_and_has_an_example(command, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")

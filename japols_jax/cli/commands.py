@@ -82,10 +82,12 @@ def align(args: Namespace) -> int:
         raise InputError("--method direct has no weights: add --method cnn or lstm, or leave --weights out")
     clip, ignore = _footage(args)
     with _folder(args, clip) as folder:
-        use_compilation_cache()
         from japols_jax import pipeline
 
         outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)
+        # Tracking alone needs no JAX, and can finish in the time that it takes to load.
+        if outputs.mosaic or args.method != "direct":
+            use_compilation_cache()
         alignment = pipeline.align(
             clip,
             config,
