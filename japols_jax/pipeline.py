@@ -26,6 +26,7 @@ from japols_jax.progress import Progress, silent
 from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.scene.pictures import panorama
 from japols_jax.scene.survey import survey
+from japols_jax.shelf import Stored
 from japols_jax.streams import ahead
 from japols_jax.views import View, views
 
@@ -89,14 +90,17 @@ def run(
     *,
     ignore: np.ndarray | None = None,
     backgrounds: bool | Callable[[int], bool] = True,
+    split: bool = False,
     progress: Progress = silent,
 ) -> tuple[Model, Iterator[Separation]]:
     """Learn the scene from a clip and separate that clip, reusing the camera's path and the optical flow.
 
-    `frames` is read twice, so it cannot be an iterator. The other arguments are those of `fit` and `separate`.
+    `frames` is read twice, so it cannot be an iterator. With `split`, each process of `jax.distributed` separates
+    only the frames of its `cluster.block`. The other arguments are those of `fit` and `separate`.
     """
     if isinstance(frames, Iterator):
         raise TypeError("expected frames that can be read twice, such as an array, a list or `read_clip(path)`")
+    from japols_jax.cluster import own_block
     from japols_jax.scene.learning import learn
     from japols_jax.scene.separating import separations
 
@@ -105,12 +109,18 @@ def run(
     model, fixes = learn(seen, config, progress)
     again = _views(frames, config, ignore, progress, "separating")
     tracked = (Tracked(view, fix) for view, fix in zip(again, fixes, strict=True))
-    if seen.maps is None:
-        moving = measure_motion(tracked, config.foreground)
-    else:
-        groups = zip(grouped(tracked, config.foreground.stride), seen.maps, strict=True)
-        moving = (Moving(group[0], maps.get(), group[1:]) for group, maps in groups)
-    return model, separations(model, moving, config, backgrounds, new_footage=False)
+
+    def separated(tracked: Iterable[Tracked], remembered: list[Stored] | None) -> Iterator[Separation]:
+        if remembered is None:
+            moving = measure_motion(tracked, config.foreground)
+        else:
+            groups = zip(grouped(tracked, config.foreground.stride), remembered, strict=True)
+            moving = (Moving(group[0], maps.get(), group[1:]) for group, maps in groups)
+        return separations(model, moving, config, backgrounds, new_footage=False)
+
+    if split:
+        return model, own_block(separated, tracked, seen.maps, fixes, config.foreground)
+    return model, separated(tracked, seen.maps)
 
 
 @dataclass(frozen=True)

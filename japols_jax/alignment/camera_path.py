@@ -31,10 +31,10 @@ class CameraPath:
             view, fix = frame.view, frame.fix
             self.size, self.shape = view.full.shape[:2], view.shape
             self._fixes.append(fix)
-            if self._shelf and fix.is_keyframe and fix.scene_from_frame is not None:
-                self._graphs.setdefault(fix.scene, KeyframeGraph(self._shelf)).add(
-                    view, fix.scene_from_frame, fix.error
-                )
+            if self._shelf and fix.scene_from_frame is not None:
+                graph = self._graphs.setdefault(fix.scene, KeyframeGraph(self._shelf))
+                if fix.is_keyframe or graph.is_due(view.index):
+                    graph.add(view, fix.scene_from_frame, fix.error)
             yield frame
 
     def finish(self) -> list[Fix]:
@@ -44,14 +44,13 @@ class CameraPath:
             )
         if not any(fix.recognised for fix in self._fixes):
             raise InputError("no two frames show the same scene: give consecutive frames with some detail in them")
-        corrections = {}
+        corrections: dict[int, np.ndarray] = {}
         for graph in self._graphs.values():
             corrections |= graph.corrections(self.shape)
         fixes: list[Fix] = []
         correction = np.eye(3)
         for index, fix in enumerate(self._fixes):
-            if fix.is_keyframe:
-                correction = corrections.get(index, np.eye(3))
+            correction = corrections.get(index, np.eye(3) if fix.is_keyframe else correction)
             known = fix.scene_from_frame
             fixes.append(fix if known is None else replace(fix, scene_from_frame=correction @ known))
         return _bridged(fixes)

@@ -1,20 +1,22 @@
 """Closing loops in SL(3), where a full turn of the camera comes back to its start."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 
 from japols_jax.alignment.pairwise import describe, match
-from japols_jax.alignment.registration import FEWEST_POINTS, Registration, anchor, register, relief
+from japols_jax.alignment.registration import FEWEST_POINTS, Registration, anchor, best_shift, register, relief
 from japols_jax.alignment.tracking import SURE
 from japols_jax.geometry.homography import Shape, centre, lattice, normalised, overlap, transform_points
 from japols_jax.shelf import Shelf, Stored
 from japols_jax.views import View
 
-RETURN_OVERLAP = 0.45
-SHORTEST_LOOP = 4
+RETURN_OVERLAP = 0.35
+SHORTEST_LOOP = 3
 """Keyframes fewer than this apart are joined well enough by the chain."""
+RETRY = 40
 UNMEASURED = 20.0
 """The error, in pixels, that is assumed of a link that had to be bridged."""
 
@@ -34,6 +36,12 @@ class KeyframeGraph:
     estimates: np.ndarray = field(default_factory=lambda: np.zeros((0, 3, 3)))
     """The same, with the drift taken out at each loop, for predicting the next."""
     edges: list[Edge] = field(default_factory=list)
+    adrift: bool = False
+    """Whether only the chain holds the last keyframe."""
+
+    def is_due(self, index: int) -> bool:
+        """Whether to try another frame, since a keyframe may be too blurred or blocked to close a loop itself."""
+        return self.adrift and len(self.chain) > SHORTEST_LOOP and index >= next(reversed(self.greys)) + RETRY
 
     def add(self, view: View, scene_from_frame: np.ndarray, error: float | None) -> None:
         """Append a keyframe, and tie it to an old one if the camera has come back."""
@@ -42,28 +50,28 @@ class KeyframeGraph:
             step = np.linalg.solve(self.chain[-1], scene_from_frame)
             self.edges.append((count - 1, count, step, UNMEASURED if error is None else error))
             estimate = self.estimates[-1] @ step
-        if (old := self._revisited(estimate, view.shape)) is not None:
+        self.adrift = count > 0
+        for old in self._revisited(estimate, view.shape):
             measured = _measure(
                 list(self.greys.values())[old].get(), view, np.linalg.solve(self.estimates[old], estimate)
             )
             if measured is not None:
                 self.edges.append((old, count, measured.anchor_from_frame, measured.error))
                 estimate = self.estimates[old] @ measured.anchor_from_frame
+                self.adrift = False
         self.greys[view.index] = self.shelf.put(view.grey)
         self.chain.append(scene_from_frame)
         self.estimates = np.concatenate([self.estimates, estimate[None]])
 
-    def _revisited(self, estimate: np.ndarray, shape: Shape) -> int | None:
-        """The oldest of the keyframes that are well in view."""
+    def _revisited(self, estimate: np.ndarray, shape: Shape) -> list[int]:
+        """Earlier keyframes worth trying: the one most in view, then the oldest in view."""
         frame_from_keys = np.linalg.solve(estimate, self.estimates)
         distances = np.linalg.norm(transform_points(frame_from_keys, centre(shape)[None])[:, 0] - centre(shape), axis=1)
         near = distances < max(shape)
         shared = np.zeros(len(near))
         shared[near] = overlap(frame_from_keys[near], shape)
         candidates = np.flatnonzero(shared[: max(len(near) - SHORTEST_LOOP + 1, 0)] > RETURN_OVERLAP)
-        return (
-            int(candidates[np.argmax(shared[candidates] > 0.8 * shared[candidates].max())]) if len(candidates) else None
-        )
+        return sorted({candidates[0], candidates[shared[candidates].argmax()]}, reverse=True) if len(candidates) else []
 
     def corrections(self, shape: Shape) -> dict[int, np.ndarray]:
         """By frame index, what to put before each keyframe's tracked pose so that all the loops close."""
@@ -72,14 +80,17 @@ class KeyframeGraph:
         return dict(zip(self.greys, adjust(self.estimates, self.edges, shape) @ np.linalg.inv(self.chain), strict=True))
 
 
-def _measure(old: np.ndarray, view: View, guess: np.ndarray) -> Registration | None:
-    """`old_from_frame`, from the guess or, where the drift is too much for that, from matched features."""
+def _measure(old: np.ndarray, view: View, predicted: np.ndarray) -> Registration | None:
+    """Register a frame to an old keyframe from the prediction or, where that has drifted too far, from scratch."""
+
+    def guesses() -> Iterator[np.ndarray | None]:
+        yield predicted
+        yield best_shift(old, view.grey)[0]
+        yield homography_from_matches(*match(describe(view.grey, view.usable), describe(old, view.usable)))
+
     fixed, image = anchor(relief(old), view.usable), relief(view.grey)
-    found = register(fixed, image, guess)
-    if found is None or found.agreement < SURE / 3:
-        matched = homography_from_matches(*match(describe(view.grey, view.usable), describe(old, view.usable)))
-        found = None if matched is None else register(fixed, image, matched)
-    return found if found and found.agreement > 0.8 * SURE else None
+    attempts = (register(fixed, image, guess) for guess in guesses() if guess is not None)
+    return next((found for found in attempts if found and found.agreement > 0.6 * SURE), None)
 
 
 def homography_from_matches(points: np.ndarray, targets: np.ndarray) -> np.ndarray | None:

@@ -9,6 +9,7 @@ from japols_jax.geometry.homography import (
     Shape,
     centre,
     inside,
+    length,
     magnification,
     normalised,
     resample,
@@ -148,7 +149,7 @@ def _fit_homography(
     for _ in range(6):
         weighted = (design * (votes / (1 + (misses / scale) ** 2) ** 2)).reshape(8, -1)
         entries = cv2.solve(weighted @ rows.T + scale**2 * _PRIOR, weighted @ target)[1]
-        misses = unit * cv2.magnitude(*(rows.T @ entries - target).reshape(2, -1)).ravel()
+        misses = unit * length((rows.T @ entries - target).reshape(2, -1))
         near = np.sort(misses[misses < 2 * scale])
         scale = min(max(2.5 * near[len(near) // 2], 0.1), TOLERANCE) if len(near) else TOLERANCE
     return normalised(np.linalg.inv(unit_from_pixel) @ np.append(entries, 1).reshape(3, 3) @ unit_from_pixel)

@@ -18,7 +18,7 @@ from japols_jax.alignment.registration import (
     register,
     relief,
 )
-from japols_jax.geometry.homography import overlap, rescaled
+from japols_jax.geometry.homography import Shape, centre, length, overlap, rescaled, transform_points
 from japols_jax.results import Status
 from japols_jax.streams import windows
 from japols_jax.views import View
@@ -31,6 +31,7 @@ SAME_SHOT = 0.7
 LEAST_OVERLAP = 0.72
 WORN = 0.55
 """A keyframe left with this share of its best support is replaced by the next good frame."""
+LEAST_SPREAD = 0.6
 UNDECIDED = 0.6
 LEARNING = 0.15
 """How fast a point's belief follows whether it agrees with the camera."""
@@ -82,6 +83,8 @@ class _Keyframe:
     support: float | None = None
     """The share of its points' votes that has lately agreed with the camera."""
     best_support: float = 0.2
+    travel: float = 0.0
+    """The length of the camera's path since, in pixels."""
 
     @property
     def anchor(self) -> Anchor:
@@ -144,8 +147,10 @@ class _Shot:
         measured = self._measure(frame)
         if measured is None:
             return None
-        match = measured if isinstance(measured, _Match) else None
-        scene_from_frame = match.scene_from_frame if match else self.scene_from_previous @ measured
+        if isinstance(measured, _Match):
+            match, scene_from_frame = measured, measured.scene_from_frame
+        else:
+            match, scene_from_frame = None, self.scene_from_previous @ measured
         self.step = np.linalg.solve(self.scene_from_previous, scene_from_frame)
         self.previous, self.scene_from_previous = frame, scene_from_frame
         renewed = self._update_key(match if match and match.key is self.key else None, match is not None)
@@ -175,19 +180,25 @@ class _Shot:
 
     def _update_key(self, match: _Match | None, placed: bool) -> bool:
         """Learn from the last frame's `match` with the keyframe, and say whether that frame has now replaced it."""
-        key, belief, support = self.key, self.key.belief.copy(), 0.0
+        key, belief, support, spread = self.key, self.key.belief.copy(), 0.0, 0.0
         if match:
             visible, agree = match.found.visible, match.found.misses < TOLERANCE
             belief[visible] += LEARNING * (agree - belief[visible])
-            support = float(np.average(agree, weights=key.frame.anchor.votes[visible]))
+            support = key.frame.anchor.votes[visible] @ agree / key.frame.anchor.votes[visible].sum()
+            spread = _area(key.frame.anchor.points[visible[agree]]) / _area(key.frame.anchor.points)
         lately = support if key.support is None else key.support + LEARNING * (support - key.support)
-        self.key = replace(key, belief=belief, support=lately, best_support=max(key.best_support, lately))
+        shape, key_from_frame = key.frame.view.shape, np.linalg.solve(key.scene_from_frame, self.scene_from_previous)
+        travel = key.travel + _distance(self.step, shape)
+        self.key = _Keyframe(key.frame, key.scene_from_frame, belief, lately, max(key.best_support, lately), travel)
 
-        # A blurred or blocked frame is no reason to give up a keyframe, and would make a poor one.
+        # While the camera stays, a blurred or blocked frame is no reason to give up a keyframe, and would make a
+        # poor one. Once it moves on, a subject can sweep away all but a strip of the points, which pins nothing down.
         health = lately / self.key.best_support
+        moving_on = _distance(key_from_frame, shape) > max(0.8 * travel, 0.05 * max(shape))
         worn = health < WORN / 2 or (health < WORN and placed and support > 0.8 * lately)
-        key_from_frame = np.linalg.solve(key.scene_from_frame, self.scene_from_previous)
-        if not worn and overlap(key_from_frame, key.frame.view.shape) > LEAST_OVERLAP:
+        if not (
+            worn or (moving_on and placed and spread < LEAST_SPREAD) or overlap(key_from_frame, shape) < LEAST_OVERLAP
+        ):
             return False
         self.key = _keyframe(self.previous, self.scene_from_previous)
         if match and len(self.key.belief):
@@ -197,6 +208,16 @@ class _Shot:
 
 def _agreement(match: _Match | None) -> float:
     return match.found.agreement if match else 0.0
+
+
+def _distance(matrix: np.ndarray, shape: Shape) -> float:
+    return float(length(transform_points(matrix, centre(shape)[None])[0] - centre(shape)))
+
+
+def _area(points: np.ndarray) -> float:
+    centred = points - points.mean(0)
+    (xx, xy), (_, yy) = centred.T @ centred / len(points)
+    return float(np.sqrt(max(xx * yy - xy**2, 1)))
 
 
 def _parallax(match: _Match, view: View) -> bool:

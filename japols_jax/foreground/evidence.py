@@ -5,7 +5,7 @@ import numpy as np
 
 from japols_jax.foreground import motion
 from japols_jax.foreground.network import Evidence
-from japols_jax.geometry.homography import pixel_grid, resize
+from japols_jax.geometry.homography import length, pixel_grid, resize
 
 LARGEST_SHIFT = 5.0
 """Pixels of parallax that the background may be moved by."""
@@ -19,11 +19,12 @@ def gather(
     shape, coarse = frame.shape[:2], maps.shape[:2]
     unknown = resize(cv2.compare(quality[..., 1], 0, cv2.CMP_EQ), shape)
     background = cv2.copyTo(frame, unknown, background.copy())
-    shift = motion.optical_flow(*(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (frame, background)), 2)
+    grey, expected = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (frame, background))
+    shift = motion.optical_flow(grey, expected, 2)
     shifted = motion.pull(background, np.clip(shift, -LARGEST_SHIFT, LARGEST_SHIFT) + pixel_grid(shape))
-    length = cv2.magnitude(*cv2.split(resize(shift, coarse)))
+    moved = length(resize(shift, coarse).transpose(2, 0, 1))
     place = np.dstack(
-        [quality, (255 * length / (length + 2)).astype(np.uint8), np.full(coarse, 255 * new_footage, np.uint8)]
+        [quality, (255 * moved / (moved + 2)).astype(np.uint8), np.full(coarse, 255 * new_footage, np.uint8)]
     )
     return Evidence(
         frame, background, shifted, likeness(frame, 1 - motion.unsuspected(maps) / np.float32(255)), place, maps
@@ -39,7 +40,9 @@ def likeness(frame: np.ndarray, foreground: np.ndarray) -> np.ndarray:
     )
     some = bins[::2, ::2]
     weights = resize(foreground, some.shape).ravel()
-    counts = np.stack([np.bincount(some.ravel(), share, _BINS**3) for share in (weights**2, (1 - weights) ** 2)])
+    counts: np.ndarray = np.stack(
+        [np.bincount(some.ravel(), share, _BINS**3) for share in (weights**2, (1 - weights) ** 2)]
+    )
     counts = counts.reshape(2, _BINS, _BINS, _BINS)
     for axis in (1, 2, 3):
         counts = np.moveaxis(np.tensordot(counts, _SPREAD, (axis, 0)), -1, axis)

@@ -1,12 +1,12 @@
 """From a frame's evidence to its foreground log-odds."""
 
-from functools import cache
 from importlib.resources import files
 
 import cv2
 import jax
 import numpy as np
 
+from japols_jax.cluster import once_per_device
 from japols_jax.config import ForegroundConfig
 from japols_jax.foreground import network
 from japols_jax.foreground.evidence import gather
@@ -16,7 +16,7 @@ CERTAIN = 6.0
 """Log-odds are clipped here, so that one confident frame cannot outvote its neighbours."""
 
 
-@cache
+@once_per_device
 def _weights() -> network.Weights:
     with (files(__package__) / "weights.npz").open("rb") as file:
         return jax.device_put({name: array.astype(np.float32) for name, array in np.load(file).items()})

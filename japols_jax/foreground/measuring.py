@@ -10,7 +10,7 @@ from japols_jax.alignment.tracking import Tracked
 from japols_jax.config import ForegroundConfig
 from japols_jax.foreground import motion
 from japols_jax.foreground.motion import Moving, coarse_shape, linked, positions_in, pull, squash
-from japols_jax.geometry.homography import Shape, centre, inside, pixel_grid, resample, resize, resizing
+from japols_jax.geometry.homography import Shape, centre, inside, length, pixel_grid, resample, resize, resizing
 from japols_jax.streams import in_parallel, windows
 
 FAR = 2
@@ -90,11 +90,11 @@ def _compare(frame: Tracked, other: Tracked, planes: np.ndarray, slot: int, flow
     if np.count_nonzero(measured) > 0.05 * measured.size:
         flow = _less_trend(np.array(cv2.split(resize(dense, coarse))), measured) * (measured * np.sign(np.float32(gap)))
         camera = np.array(cv2.split(moved - cells)) / gap
-        length, speed = cv2.magnitude(*flow), cv2.magnitude(*camera)
+        distance, speed = length(flow), length(camera)
         error = cv2.absdiff(grey, pull(aligned, dense + pixel_grid(shape)))
         before, after = (resize(image, coarse).astype(np.float32) for image in (change, error))
         planes[motion.FAR_FLOW if slot else motion.NEAR_FLOW] = squash(flow if slot else flow / abs(gap))
-        planes[motion.UNEXPLAINED][slot] = np.arcsinh(length / (_middle(length[measured][::5]) + 0.06)) / 5
+        planes[motion.UNEXPLAINED][slot] = np.arcsinh(distance / (_middle(distance[measured][::5]) + 0.06)) / 5
         planes[motion.ALONG_CAMERA][slot] = squash((flow * camera).sum(0) / (speed + 0.3))
         planes[motion.FLOW_ERROR][slot] = _brightness(after)
         planes[motion.FLOW_GAIN][slot] = cv2.blur((before - after) / (before + after + 2), (3, 3))
@@ -119,7 +119,7 @@ def _less_trend(flow: np.ndarray, measured: np.ndarray) -> np.ndarray:
     design, observed = terms[:, chosen], flow.reshape(2, -1)[:, chosen]
     trend = np.zeros((2, 6), np.float32)
     for _ in range(4):
-        misses = cv2.magnitude(*(observed - trend @ design)).ravel()
+        misses = length(observed - trend @ design)
         weighted = design / (1 + (misses / (_middle(misses) + 0.03)) ** 2) ** 2
         trend = cv2.solve(weighted @ design.T + np.eye(6, dtype=np.float32), weighted @ observed.T)[1].T
     return flow - (trend @ terms).reshape(flow.shape)

@@ -72,7 +72,7 @@ def _flat(cells: jax.Array) -> jax.Array:
 def _features(evidence: Evidence, cells: tuple[int, int]) -> tuple[list[jax.Array], jax.Array]:
     """(n, h, w, 16) planes of the pixels in each cell, and the cells' own channels."""
 
-    def padded(image: np.ndarray, side: int) -> jax.Array:
+    def padded(image: np.ndarray | jax.Array, side: int) -> jax.Array:
         more = [(0, 0), (0, cells[0] * side - image.shape[1]), (0, cells[1] * side - image.shape[2]), (0, 0)]
         return jnp.pad(image, more, mode="edge" if side > 1 else "constant")
 

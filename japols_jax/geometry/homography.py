@@ -35,6 +35,11 @@ def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return (mapped[..., :2, :] / np.where(mapped[..., 2:, :] > 0, mapped[..., 2:, :], np.nan)).swapaxes(-1, -2)
 
 
+def length(vectors: np.ndarray) -> np.ndarray:
+    """Of (2, ...) vectors. Quicker than `np.hypot`, and unlike `cv2.magnitude` the same to the last bit every time."""
+    return np.sqrt(vectors[0] ** 2 + vectors[1] ** 2)
+
+
 def centre(shape: Shape) -> np.ndarray:
     return np.array([shape[1] - 1, shape[0] - 1]) / 2
 

@@ -8,6 +8,7 @@ from itertools import groupby
 import cv2
 import numpy as np
 
+from japols_jax import cluster
 from japols_jax.alignment.loops import homography_from_matches
 from japols_jax.alignment.pairwise import describe, match
 from japols_jax.alignment.registration import Anchor, anchor, register, relief
@@ -37,11 +38,11 @@ class Expectation:
 
 class _OpenChart:
     def __init__(self, chart: Chart) -> None:
-        self.subspaces, self.quality = chart.open(), chart.quality.get()
-        mean = np.asarray(self.subspaces.mean_image)
+        self.subspaces, self.quality = cluster.once_per_device(chart.open), chart.quality.get()
+        mean = np.asarray(self.subspaces().mean_image)
         self.sketch, self.grey = resize(mean, self.quality.shape), cv2.cvtColor(mean, cv2.COLOR_RGB2GRAY)
         self.modelled = cv2.compare(self.quality[..., 1], 0, cv2.CMP_GT)
-        self.known = np.asarray(self.subspaces.known).view(np.uint8)
+        self.known = np.asarray(self.subspaces().known).view(np.uint8)
 
     @cached_property
     def anchor(self) -> Anchor:
@@ -92,7 +93,7 @@ class Atlas:
             exposure = match_exposure(resize(colour, clean.shape), sketch, (clean > 127) & (quality[..., 1] > 0))
         seen = resample(clean, resizing(shape, clean.shape) @ frame_from_chart, canvas, extend=False) > 127
         projected = pols.project(
-            chart.subspaces, resample(expose(colour, exposure), frame_from_chart, canvas), seen, config.pols
+            chart.subspaces(), resample(expose(colour, exposure), frame_from_chart, canvas), seen, config.pols
         )
         background = expose(resample(np.asarray(projected), chart_from_frame, shape, cubic=True), undo(exposure))
         return Expectation(background, quality, np.linalg.solve(self._chart_from_scene[index], chart_from_frame))
@@ -117,7 +118,7 @@ def learn_atlas(
     samples: Sequence[Sample], fixes: Sequence[Fix], config: Config, progress: Progress
 ) -> tuple[Atlas, list[Fix]]:
     """Cover every scene with charts, and move each frame as the alignment moved the sample nearest to it in time."""
-    shape, shelf = samples[0].colour.shape[:2], Shelf()
+    shape, shelf = samples[0].shape, Shelf()
     by_scene = {scene: list(group) for scene, group in groupby(samples, lambda sample: sample.scene)}
     jobs: list[tuple[int, np.ndarray | None]] = []
     for scene, group in groupby(fixes, lambda fix: fix.scene):
@@ -128,8 +129,10 @@ def learn_atlas(
             else place_charts(poses, shape, canvas_shape(shape, config.atlas.margin))
         )
         jobs += [(scene, plane) for plane in planes]
-    learning = in_parallel(lambda job: learn_chart(by_scene[job[0]], job[1], config, shelf), jobs)
-    charts, placements = zip(*progress(learning, "learning the scene", len(jobs)), strict=True)
+    own = cluster.own_jobs(jobs, samples, fixes)
+    learning = in_parallel(cluster.on_devices(lambda job: learn_chart(by_scene[job[0]], job[1], config, shelf)), own)
+    learnt = cluster.all_charts(progress(learning, "learning the scene", len(own)), len(jobs), shelf)
+    charts, placements = zip(*learnt, strict=True)
 
     atlas, moved = Atlas(charts), []
     aligned = config.alignment.jointly or config.alignment.start != "tracker" or config.atlas.single_chart

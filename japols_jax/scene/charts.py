@@ -40,7 +40,7 @@ class Chart:
         return height, width
 
     def open(self) -> pols.LocalSubspaces:
-        return jax.device_put(pols.LocalSubspaces(**{name: part.get() for name, part in self.subspaces.items()}))
+        return pols.LocalSubspaces(**jax.device_put({name: part.get() for name, part in self.subspaces.items()}))
 
 
 def learn_chart(
@@ -50,7 +50,7 @@ def learn_chart(
 
     Also returns, by frame index, where the alignment has put each sample that it used, as `scene_from_frame`.
     """
-    shape = samples[0].colour.shape[:2]
+    shape = samples[0].shape
     tracked = np.stack([sample.scene_from_frame for sample in samples])
     if chart_from_scene is None:
         start = _start(samples, np.linalg.solve(tracked[len(samples) // 2], tracked), config)
@@ -119,7 +119,7 @@ def _aligned(
     samples: Sequence[Sample], poses: np.ndarray, canvas: Shape, count: int, config: Config
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The samples in the chart at one exposure, where each trains it, and how clean each is on the coarse grid."""
-    shape, grid = samples[0].colour.shape[:2], coarse_shape(canvas)
+    shape, grid = samples[0].shape, coarse_shape(canvas)
     frame_from_charts = np.linalg.inv(poses)
     clean_from_grid = resizing(shape, coarse_shape(shape)) @ frame_from_charts @ resizing(grid, canvas)
     clean = np.stack(
@@ -165,6 +165,6 @@ def _quality(canvases: np.ndarray, seen: np.ndarray, clean: np.ndarray, mean: np
     noise = np.expm1(cv2.blur(total, (3, 3)) / np.maximum(cv2.blur(weight, (3, 3)) - 0.5, 0.5))
     witnesses = ((clean / np.float32(255)) ** 2).sum(0)
     trust = (UNPROVEN + (255 - UNPROVEN) * -np.expm1(-witnesses / 3)) * (
-        resize(seen.any(0) * np.uint8(255), grid) == 255
+        resize(seen.view(np.uint8).max(0) * 255, grid) == 255
     )
     return np.stack([4 * noise, trust], -1).clip(0, 255).round().astype(np.uint8)

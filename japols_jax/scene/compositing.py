@@ -49,7 +49,7 @@ class Painting:
 
     def paint(self, sample: Sample, *, opacity: float = 1.0, least_share: float = 0.0) -> bool:
         """Add the sample, unless it would fill less than `least_share` of the area that it covers."""
-        shape = sample.colour.shape[:2]
+        shape = sample.shape
         box = self._box(sample, shape)
         if not self.open[box].size or self.open[box].max() < 0.05:
             return False
@@ -151,7 +151,7 @@ def fill(image: np.ndarray, known: np.ndarray) -> np.ndarray:
     pyramid = [sums.astype(np.float32)]
     while min(pyramid[-1].shape[:2]) > 1:
         pyramid.append(cv2.pyrDown(pyramid[-1]))
-    guess = pyramid.pop()
+    guess: np.ndarray = pyramid.pop()
     guess = np.broadcast_to(255 * guess.sum((0, 1)) / max(guess[..., 3].sum(), 1e-6), guess.shape).copy()
     for level in pyramid[::-1]:
         level = level / np.maximum(level[..., 3:] / 255, 0.5)

@@ -65,7 +65,7 @@ def _spread(items: np.ndarray, most: int) -> np.ndarray:
 
 def choose_samples(samples: Sequence[Sample], chart_from_samples: np.ndarray, canvas: Shape, count: int) -> list[int]:
     """Which samples together show the most of a chart, cleanly and from near by. The nearest comes first."""
-    shape, grid = samples[0].colour.shape[:2], coarse_shape(canvas, 8)
+    shape, grid = samples[0].shape, coarse_shape(canvas, 8)
     zoom = np.abs(np.log(magnification(chart_from_samples, shape)))
     offset = transform_points(chart_from_samples, centre(shape)[None])[:, 0] - centre(canvas)
     remoteness = np.nan_to_num(np.linalg.norm(offset / shape[::-1], axis=1) + zoom, nan=9, posinf=9)
@@ -76,7 +76,7 @@ def choose_samples(samples: Sequence[Sample], chart_from_samples: np.ndarray, ca
     ]
     close = _spread(close, MOST_CANDIDATES)
     shown = []
-    for index in close:
+    for index in close.tolist():
         clean = samples[index].clean.get()
         clean_from_grid = resizing(shape, clean.shape) @ np.linalg.solve(
             chart_from_samples[index], resizing(grid, canvas)

@@ -23,9 +23,9 @@ def nearby(
     sample_from_frame = np.linalg.solve(poses, scene_from_frame)
     zoom = magnification(sample_from_frame, shape)
     close = np.flatnonzero((zoom > 0.2) & (zoom < 5))
-    shared = coverage(sample_from_frame[close], shape, samples[0].colour.shape[:2])
+    shared = coverage(sample_from_frame[close], shape, samples[0].shape)
     close, shared = close[shared > 0.1], shared[shared > 0.1]
-    apart = 50 * (1 - shared) if time is None else np.abs([samples[index].index - time for index in close])
+    apart = 50 * (1 - shared) if time is None else np.abs([samples[index].index - time for index in close.tolist()])
     cost = (apart + 5) / np.minimum(zoom[close], 1) ** 4
     return [samples[index] for index in close[np.argsort(cost)[:MOST_CANDIDATES]]]
 
@@ -75,7 +75,7 @@ def clean_plate(
 
 def panorama(samples: Sequence[Sample], scene_from_frames: np.ndarray, size: Shape) -> Panorama:
     """One scene at the input's `size`, with the path of the frames whose poses are given (NaN where unknown)."""
-    shape = samples[0].colour.shape[:2]
+    shape = samples[0].shape
     surface = surface_for(np.stack([sample.scene_from_frame for sample in samples]), shape, size[0] / shape[0])
     painting = Painting(surface, None, Sample.full)
     # From the middle outwards, so that exposure drifts least; large pieces first, so that seams are few.

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from japols_jax.foreground.motion import Moving
-from japols_jax.geometry.homography import overlap
+from japols_jax.geometry.homography import Shape, overlap
 from japols_jax.shelf import Deferred, Shelf, Stored
 
 SAME_PLACE = 0.7
@@ -29,6 +29,10 @@ class Sample:
     """The frame at the input's size."""
     clean: Stored | Deferred
     """uint8 on the coarse grid: 255 where the frame surely shows background, 0 where it must not be used."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.colour.shape[0], self.colour.shape[1]
 
     def full(self) -> np.ndarray:
         return cv2.imdecode(self.jpeg.get(), cv2.IMREAD_COLOR_RGB)

@@ -10,6 +10,7 @@ import numpy as np
 
 from japols_jax.alignment.camera_path import as_pose
 from japols_jax.alignment.tracking import Fix, Tracked
+from japols_jax.cluster import on_devices
 from japols_jax.config import Config
 from japols_jax.foreground import judging, masks
 from japols_jax.foreground.masks import Judged
@@ -87,5 +88,5 @@ def separations(
         return results
 
     reach = config.foreground.smoothing
-    judged = windows(in_parallel(judge, frames), max(reach, 1), max(reach, 1))
+    judged = windows(in_parallel(on_devices(judge), frames), max(reach, 1), max(reach, 1))
     return (result for results in in_parallel(finish, judged) for result in results)
