@@ -85,7 +85,7 @@ def commands(inputs: Inputs) -> Iterator[Row]:
     japols, baseline = (partial(_python, inputs, *program) for program in (_JAPOLS, _BASELINE))
     for clip in inputs.clips:
         theirs = baseline("masks", clip.path, "OUT")
-        for preset in ("default", "fast"):
+        for preset in ("default",) if inputs.experiment.quick else ("default", "fast"):
             run = partial(japols, "run", clip.path, "--out", "OUT", "--preset", preset, *_SAVE)
             row, out = _warm(f"run --preset {preset}", clip.name, run)
             target, answers = _TARGETS.get((preset, clip.name)), _masks_compared(clip, out, theirs.out)
