@@ -1,8 +1,9 @@
 """The `japols` command."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 
-from japols_jax.cli import train
+from japols_jax.cli import joining, train
 from japols_jax.cli.arguments import parse
 from japols_jax.cli.terminal import complain
 from japols_jax.errors import InputError
@@ -12,21 +13,31 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
+    """Run one command and return its exit status. With `--coordinator` it takes over the process, and exits."""
     try:
         args = parse(argv)
-        if args.command == "train":
-            return train.main(args)
-        from japols_jax.cli import commands
+        if args.coordinator or args.process:
+            joining.together(args, _command, _explain)
+        return _command(args)
+    except (InputError, OSError, KeyboardInterrupt) as error:
+        return _explain(error)
 
-        return getattr(commands, args.command)(args)
-    except InputError as error:
-        complain(str(error))
-        return BAD_INPUT
-    except OSError as error:
-        where = f" ({error.filename})" if error.filename else ""
-        complain(f"{error.strerror or error}{where}: check the free space and the permissions, then run again")
-        return BAD_INPUT
-    except KeyboardInterrupt:
+
+def _command(args: Namespace) -> int:
+    if args.command == "train":
+        return train.main(args)
+    from japols_jax.cli import commands
+
+    return getattr(commands, args.command)(args)
+
+
+def _explain(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
         complain("interrupted")
         return INTERRUPTED
+    if isinstance(error, OSError):
+        where = f" ({error.filename})" if error.filename else ""
+        complain(f"{error.strerror or error}{where}: check the free space and the permissions, then run again")
+    else:
+        complain(str(error))
+    return BAD_INPUT

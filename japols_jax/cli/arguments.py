@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from absl.flags import argparse_flags
 
-from japols_jax.cli import train
+from japols_jax.cli import joining, train
 from japols_jax.config import PRESETS
 from japols_jax.errors import InputError
 from japols_jax.media.words import ALIGN_DEFAULT, ALIGN_WORDS, FILES, RUN_DEFAULT
@@ -61,12 +61,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_results(run, FILES, RUN_DEFAULT)
     _add_settings(run)
     _add_footage(run)
+    joining.add_arguments(run)
 
     fit = command("fit", "INPUT --out MODEL [options]")
     fit.add_argument("--out", type=_path, required=True, metavar="MODEL", help="the model's file")
     fit.add_argument("--overwrite", action="store_true", help="replace that file")
     _add_settings(fit)
     _add_footage(fit)
+    joining.add_arguments(fit)
 
     apply = command("apply", "MODEL INPUT --out DIR [options]")
     apply.add_argument("model", type=_path, metavar="MODEL", help="a file made by japols fit")
@@ -92,8 +94,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_results(demo, FILES, RUN_DEFAULT)
     _add_settings(demo)
 
-    train.add_arguments(command("train", "[INPUT ...] --out DIR [options]"))
-    return parser.parse_args(argv, argparse.Namespace(typed=shlex.join(["japols", *argv])))
+    training = command("train", "[INPUT ...] --out DIR [options]")
+    train.add_arguments(training)
+    joining.add_arguments(training)
+
+    parser.set_defaults(typed=shlex.join(["japols", *argv]), coordinator=None, process=None)
+    return parser.parse_args(argv)
 
 
 def _add_footage(parser: argparse.ArgumentParser) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from japols_jax.cli.cache import use_compilation_cache
+from japols_jax.cli.joining import is_first, same_checkpoints
 from japols_jax.cli.terminal import Stages, complain, say
 from japols_jax.config import PRESETS, Config, override
 from japols_jax.errors import InputError
@@ -30,21 +31,29 @@ DEMO_FRAMES, DEMO_SHAPE = 48, (270, 480)
 def run(args: Namespace) -> int:
     stages, config = Stages(), _config(args)
     clip, ignore = _footage(args)
+    if not is_first(args):
+        _separate_block(args.out, args, clip, ignore, config, stages)
+        return DONE
     with _folder(args, clip) as folder:
-        outputs = _separate(folder, args, clip, ignore, config, stages)
+        outputs = (_separate_block if args.process else _separate)(folder, args, clip, ignore, config, stages)
     return _conclude(args, clip, outputs, stages)
 
 
 def fit(args: Namespace) -> int:
     stages, config = Stages(), _config(args)
     clip, ignore = _footage(args)
-    check_model_path(args.out, _inputs(args), args.overwrite)
-    checkpoint = args.out.with_name(f"{args.out.name}.checkpoint")
+    if is_first(args):
+        check_model_path(args.out, _inputs(args), args.overwrite)
+    checkpoint = args.out.parent / f"{args.out.name}.checkpoint"
+    if args.process:
+        same_checkpoints([checkpoint])
     use_compilation_cache()
     from japols_jax import pipeline
     from japols_jax.media.model_file import save
 
     model = pipeline.fit(clip, config, ignore=ignore, checkpoint=checkpoint, progress=stages)
+    if not is_first(args):
+        return DONE
     save(model, args.out)
     checkpoint.unlink(missing_ok=True)
     poses = [
@@ -138,6 +147,24 @@ def _separate(
     model, separations = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages)
     outputs.add_separations(separations)
     outputs.finish(pipeline.panoramas(model), args.lock)
+    return outputs
+
+
+def _separate_block(
+    folder: Path, args: Namespace, clip: Clip, ignore: np.ndarray | None, config: Config, stages: Stages
+) -> Outputs:
+    """`_separate` as one of several processes. All write in the first one's `folder`, and it does the rest."""
+    from japols_jax import cluster, pipeline
+
+    folder = args.out / cluster.gather(folder.name)[0]
+    if not all(cluster.gather(folder.is_dir())):
+        raise InputError(f"not all processes see the same {args.out}: put --out on a file system that all share")
+    outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)
+    model, own = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, split=True, progress=stages)
+    blocks = cluster.gather(outputs.write_block(own, cluster.block(len(clip.records))))
+    if is_first(args):
+        outputs.add_blocks(blocks)
+        outputs.finish(pipeline.panoramas(model), args.lock)
     return outputs
 
 

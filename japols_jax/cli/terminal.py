@@ -33,10 +33,12 @@ class Stages:
             from tqdm import tqdm
 
             items = tqdm(items, stage, total, leave=False, unit="", dynamic_ncols=True)
-        yield from items
-        self.timings.pop("total", None)
-        self.timings[stage] = self.timings.get(stage, 0) + time.perf_counter() - began
-        self.timings["total"] = self.elapsed()
+        try:
+            yield from items
+        finally:  # A process that has only a block of the frames leaves the stage before its end.
+            self.timings.pop("total", None)
+            self.timings[stage] = self.timings.get(stage, 0) + time.perf_counter() - began
+            self.timings["total"] = self.elapsed()
 
     def elapsed(self) -> float:
         return time.perf_counter() - self._began

@@ -1,5 +1,6 @@
 """`japols train`: the sequence networks, without labels."""
 
+import zlib
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,6 +8,7 @@ from itertools import chain
 from math import inf
 from pathlib import Path
 
+from japols_jax.cli.joining import is_first, same_checkpoints
 from japols_jax.errors import InputError
 from japols_jax.sequence.config import REGULARISERS, SIZES, TrainingConfig
 
@@ -58,8 +60,6 @@ def main(args: Namespace) -> int:
     args.out.mkdir(parents=True, exist_ok=True)
 
     use_compilation_cache()
-    import jax
-
     from japols_jax.sequence.footage import sample_runs, training_flights
     from japols_jax.sequence.inspecting import save_plots
     from japols_jax.sequence.learning import train_networks
@@ -68,11 +68,16 @@ def main(args: Namespace) -> int:
     count = args.flights or (FLIGHTS if photos or not clips else 0)
     videos = chain(clips, training_flights(count, photos, config.seed))
     runs = sample_runs(stages(videos, "gathering footage", len(clips) + count), config)
+    if args.process:
+        from japols_jax import cluster
+
+        cluster.agree([zlib.crc32(run.tobytes()) for run in runs], cluster.OTHER_FOOTAGE)
+        same_checkpoints(args.out.glob("checkpoint-*.npz"))
     try:
         weights, curves = train_networks(runs, config, args.out, stages)
     except FloatingPointError as error:
         raise InputError(str(error)) from error
-    if jax.process_index() == 0:
+    if is_first(args):
         save_weights(weights, result)
         save_plots(weights, curves, runs[0], args.out)
         say(f"Trained on {sum(map(len, runs))} frames in {stages.elapsed():.0f} s.")

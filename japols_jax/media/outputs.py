@@ -5,8 +5,12 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
 
 from japols_jax.media import pictures
@@ -19,11 +23,15 @@ from japols_jax.media.transforms import write_transforms
 from japols_jax.media.words import FILES
 from japols_jax.progress import Progress, silent
 from japols_jax.results import Panorama, Pose, Separation
-from japols_jax.streams import ahead
+from japols_jax.streams import ahead, in_parallel
 
 BACKLOG = 4
 """How many frames may wait to be encoded."""
 
+Row = tuple[dict[str, Any], float]
+"""The fields of a frame's pose, and its share of foreground."""
+
+_BY_FRAME, _VIDEOS = {"masks", "background"}, {"overlay", "clean", "cutout"}
 _PICTURES: dict[str, Callable[[Separation], np.ndarray]] = {
     "masks": lambda result: result.mask,
     "background": lambda result: np.asarray(result.background),
@@ -34,7 +42,7 @@ _PICTURES: dict[str, Callable[[Separation], np.ndarray]] = {
 
 
 class Outputs:
-    """Writes into an existing `folder`: call `add_separations` or `add_poses` once, then `finish`."""
+    """Writes into an existing `folder`: call `add_separations`, `add_blocks` or `add_poses` once, then `finish`."""
 
     def __init__(self, folder: Path, words: Collection[str], clip: Clip, about: About, progress: Progress = silent):
         self._folder, self._words, self._clip, self._progress = folder, set(words), clip, progress
@@ -72,9 +80,7 @@ class Outputs:
     def add_separations(self, separations: Iterable[Separation]) -> None:
         """Encode each frame's outputs on another thread, while the next frames are computed."""
         with ExitStack() as stack:
-            videos = {
-                word: stack.enter_context(self._video(word)) for word in self._words & {"overlay", "clean", "cutout"}
-            }
+            videos = {word: stack.enter_context(self._video(word)) for word in self._words & _VIDEOS}
             pool = stack.enter_context(ThreadPoolExecutor(1))
             pending: deque[Future[None]] = deque()
             for position, result in enumerate(separations):
@@ -85,8 +91,8 @@ class Outputs:
                 future.result()
 
     def _add(self, position: int, record: Record, result: Separation, videos: dict[str, Callable[..., None]]) -> None:
-        for word in self._words & {"masks", "background"}:
-            pictures.write_png(self._folder / word / f"{record.name}.png", _PICTURES[word](result))
+        for word in self._words & _BY_FRAME:
+            pictures.write_png(self._file(word, record), _PICTURES[word](result))
         for word, write in videos.items():
             write(_PICTURES[word](result), record.time)
         if "boxes" in self._words:
@@ -98,7 +104,42 @@ class Outputs:
             self._report.add_sample(position, panes)
         self.records.append(record)
         self.poses.append(result.pose)
-        self.shares.append(np.count_nonzero(result.mask) / result.mask.size)
+        self.shares.append(_share(result.mask))
+
+    def write_block(self, separations: Iterable[Separation], positions: range) -> list[Row]:
+        """Write the masks and backgrounds of one process's frames, and return what else `add_blocks` needs of them."""
+
+        def write(frame: tuple[int, Separation]) -> Row:
+            record, result = self._clip.records[frame[0]], frame[1]
+            for word in ["masks"] if result.background is None else _BY_FRAME:
+                pictures.write_png(self._file(word, record), _PICTURES[word](result))
+            return asdict(result.pose), _share(result.mask)
+
+        return list(in_parallel(write, zip(positions, separations, strict=True)))
+
+    def add_blocks(self, blocks: Iterable[Iterable[Row]]) -> None:
+        """Take over from every process's `write_block`. Outputs that run through the clip are made from their files."""
+        rows, unwanted = list(chain.from_iterable(blocks)), _BY_FRAME - self._words
+        poses = [_pose(**fields) for fields, _ in rows]
+        self._words -= _BY_FRAME
+        if self._words & {*_VIDEOS, "boxes", "report"}:
+            frames = enumerate(
+                zip(self._progress(ahead(self._clip), "joining the blocks", len(poses)), poses, strict=True)
+            )
+            self.add_separations(in_parallel(lambda item: self._read_back(item[0], *item[1]), frames))
+        else:
+            self.records, self.poses, self.shares = list(self._clip.records), poses, [share for _, share in rows]
+        for word in unwanted:
+            if (self._folder / word).exists():
+                shutil.rmtree(self._folder / word)
+
+    def _read_back(self, position: int, frame: np.ndarray, pose: Pose) -> Separation:
+        mask, background = (self._file(word, self._clip.records[position]) for word in ("masks", "background"))
+        wanted = "clean" in self._words or (self._report and self._report.wants(position))
+        return Separation(frame, _read(mask)[..., 0] > 0, _read(background) if wanted else None, pose)
+
+    def _file(self, word: str, record: Record) -> Path:
+        return self._folder / word / f"{record.name}.png"
 
     def add_poses(self, poses: Iterable[Pose]) -> None:
         """For a clip that was only aligned. The report's pictures take another pass over it."""
@@ -150,3 +191,17 @@ class Outputs:
 
         sound = self._clip.path if self._clip.is_video else None
         return video_writer(self._folder / FILES[word], self._clip.shape, self._clip.rate, sound=sound)
+
+
+def _share(mask: np.ndarray) -> float:
+    return np.count_nonzero(mask) / mask.size
+
+
+def _pose(**fields: Any) -> Pose:
+    """From fields that have been through JSON, where matrices become lists."""
+    arrays = {name: np.array(value) for name, value in fields.items() if isinstance(value, list)}
+    return Pose(**fields | arrays)
+
+
+def _read(path: Path) -> np.ndarray:
+    return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB)

@@ -1,0 +1,148 @@
+"""Dealing charts and frames out over devices, and over the processes of `jax.distributed`.
+
+Every process surveys the whole clip, so all know the same jobs and none has to hand them out. What passes between
+processes is JSON and plain arrays, never a pickle. With one process and one device, nothing here does anything.
+"""
+
+import io
+import json
+import zlib
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import accumulate, cycle, islice
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+from japols_jax.alignment.tracking import Fix, Tracked
+from japols_jax.config import ForegroundConfig
+from japols_jax.errors import InputError
+from japols_jax.foreground.measuring import grouped
+from japols_jax.results import Separation
+from japols_jax.scene.charts import Chart
+from japols_jax.scene.samples import Sample
+from japols_jax.shelf import Shelf, Stored
+from japols_jax.views import View
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Learnt = tuple[Chart, dict[int, np.ndarray]]
+
+OTHER_FOOTAGE = "see different footage: give all the same files, on machines of one kind"
+_PIECE = 1 << 18
+"""Bytes travel in pieces of one size, so that one compiled program carries them all."""
+_SETTLING = 24
+"""Motion maps remember earlier frames by a factor of 0.7 each, which after this many is far below their rounding."""
+
+
+def on_devices(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    """`function`, with each call's JAX work on the next of this process's devices."""
+    if jax.local_device_count() == 1:
+        return function
+    devices = cycle(jax.local_devices())
+
+    def placed(item: Item) -> Result:
+        with jax.default_device(next(devices)):
+            return function(item)
+
+    return placed
+
+
+def once_per_device(load: Callable[[], Result]) -> Callable[[], Result]:
+    """`load`, remembered for each device of `on_devices`, so that its arrays are not copied over at every use."""
+    loaded = cache(lambda device: load())
+    return lambda: loaded(jax.config.jax_default_device)
+
+
+def own_jobs(jobs: Sequence[Item], samples: Sequence[Sample], fixes: Sequence[Fix]) -> Sequence[Item]:
+    """The charts that this process is to learn. Raises InputError unless all processes have surveyed the same clip."""
+    if jax.process_count() > 1:
+        pictures = [(sample.index, zlib.crc32(sample.colour.get().tobytes())) for sample in samples]
+        agree([len(jobs), len(fixes), pictures], OTHER_FOOTAGE)
+    return jobs[jax.process_index() :: jax.process_count()]
+
+
+def all_charts(own: Iterable[Learnt], total: int, shelf: Shelf) -> Iterator[Learnt]:
+    """What every process learnt from its `own_jobs`, in the jobs' order. One chart at a time is in memory."""
+    # All of our own come first, so that no process stands idle while it has work left.
+    learnt = iter(list(own))
+    for job in range(total):
+        if (owner := job % jax.process_count()) == jax.process_index():
+            mine = next(learnt)
+            if jax.process_count() > 1:
+                _broadcast(_packed(*mine), owner)
+            yield mine
+        else:
+            yield _unpacked(_broadcast(b"", owner), shelf)
+
+
+def block(frames: int) -> range:
+    """The positions of this process's frames, in a clip of that many. The blocks follow the processes' order."""
+    rank, processes = jax.process_index(), jax.process_count()
+    return range(frames * rank // processes, frames * (rank + 1) // processes)
+
+
+def own_block(
+    separate: Callable[[Iterable[Tracked], list[Stored] | None], Iterator[Separation]],
+    frames: Iterable[Tracked],
+    maps: list[Stored] | None,
+    fixes: Sequence[Fix],
+    config: ForegroundConfig,
+) -> Iterator[Separation]:
+    """The `block` of `separate(frames, maps)`, worked out from those frames and a halo on either side."""
+    own, halo = block(len(fixes)), max(config.smoothing, 1) + (_SETTLING if maps is None else 0)
+    # A cut inside a group would change which frames are judged. Groups depend on the fixes alone.
+    groups = grouped((Tracked(cast(View, None), fix) for fix in fixes), config.stride)
+    starts = list(accumulate(map(len, groups), initial=0))
+    first = max(bisect_right(starts, own.start) - 1 - halo, 0)
+    last = min(bisect_left(starts, own.stop) + halo, len(starts) - 1)
+    results = separate(islice(frames, starts[first], starts[last]), maps and maps[first:last])
+    return islice(results, own.start - starts[first], own.stop - starts[first])
+
+
+def gather(value: Any) -> list[Any]:
+    """Every process's `value`, which must suit JSON, in the processes' order. It returns once all have called it."""
+    text = json.dumps(value, default=lambda array: array.tolist()).encode()
+    return [json.loads(_broadcast(text, owner)) for owner in range(jax.process_count())]
+
+
+def agree(value: Any, otherwise: str) -> None:
+    """Raise InputError in every process unless all have the same `value`."""
+    if len(set(gather(zlib.crc32(json.dumps(value, default=str).encode())))) > 1:
+        raise InputError(f"the processes {otherwise}")
+
+
+def _broadcast(payload: bytes, owner: int) -> bytes:
+    """The `payload` of the process `owner`."""
+    from jax.experimental.multihost_utils import broadcast_one_to_all
+
+    sent, received = len(payload).to_bytes(8) + payload, bytearray()
+    while len(received) < 8 + int.from_bytes(received[:8]):
+        piece = np.frombuffer(sent[len(received) : len(received) + _PIECE].ljust(_PIECE, b"\0"), np.uint8)
+        received += broadcast_one_to_all(piece, is_source=owner == jax.process_index()).tobytes()
+    return bytes(received[8 : 8 + int.from_bytes(received[:8])])
+
+
+def _packed(chart: Chart, placed: dict[int, np.ndarray]) -> bytes:
+    buffer = io.BytesIO()
+    arrays: dict[str, Any] = {name: part.get() for name, part in chart.subspaces.items()}
+    np.savez(
+        buffer,
+        scene=chart.scene,
+        chart_from_scene=chart.chart_from_scene,
+        quality=chart.quality.get(),
+        indices=list(placed),
+        poses=list(placed.values()),
+        **arrays,
+    )
+    return buffer.getvalue()
+
+
+def _unpacked(payload: bytes, shelf: Shelf) -> Learnt:
+    arrays = dict(np.load(io.BytesIO(payload)))
+    placed = dict(zip(arrays.pop("indices").tolist(), arrays.pop("poses"), strict=True))
+    scene, chart_from_scene, quality = (arrays.pop(name) for name in ("scene", "chart_from_scene", "quality"))
+    subspaces = {name: shelf.put(part) for name, part in arrays.items()}
+    return Chart(int(scene), chart_from_scene, subspaces, shelf.put(quality)), placed
