@@ -110,7 +110,8 @@ def _compare(
     across, down = _cosines(count) @ _derivatives()
     mean, difference = (warped + fixed) / 2, jnp.where(valid, warped - fixed, 0)
     mostly_seen = jnp.maximum(2 * valid.mean(0) - 1, 0)
-    return tuple(mostly_seen * plane for plane in (across @ mean, down @ mean, _cosines(count) @ difference))
+    pairs = (across, mean), (down, mean), (_cosines(count), difference)
+    return tuple(mostly_seen * jnp.matmul(filters, pixels, precision="highest") for filters, pixels in pairs)
 
 
 def measure(

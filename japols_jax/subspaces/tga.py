@@ -109,7 +109,7 @@ def _settle_jvp(trim: float, primals: tuple, tangents: tuple) -> tuple:
 
 def _leading_scores(residual: Array) -> Array:
     """Roughly, the rows' scores on the first principal axis of the rows at unit length, where none can dominate."""
-    square = jnp.einsum("nd,nd->n", residual, residual)
+    square = jnp.einsum("nd,nd->n", residual, residual, precision="highest")
     start = np.random.default_rng(0).standard_normal(len(residual)).astype(residual.dtype) * jnp.sqrt(square)
 
     def power_step(_: Array, scores: Array) -> Array:
