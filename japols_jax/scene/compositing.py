@@ -7,14 +7,16 @@ import cv2
 import numpy as np
 
 from japols_jax.foreground.motion import coarse_shape, pull
-from japols_jax.geometry.homography import Shape, resize, resizing
-from japols_jax.scene.exposure import expose, match_exposure
-from japols_jax.scene.samples import Sample
+from japols_jax.geometry.homography import Shape, inside, length, resize, resizing
+from japols_jax.scene.exposure import UNCHANGED, expose, fading_gains, match_exposure
+from japols_jax.scene.samples import DOUBTFUL, Sample
 
 CELL = 8
 """Which sample paints where is decided on cells of this many pixels."""
 FEATHER = 3
 """Cells of a sample's coarse grid over which it fades in from its border."""
+
+Box = tuple[slice, slice]
 
 
 class Surface(Protocol):
@@ -34,86 +36,87 @@ class Surface(Protocol):
 
 
 class Painting:
-    """Front-to-back compositing: each sample paints what those before it left open."""
+    """Front-to-back compositing: each sample paints what those before it left open.
 
-    def __init__(self, surface: Surface, wanted: np.ndarray | None, full: Callable[[Sample], np.ndarray]) -> None:
-        self.surface, self._full = surface, full
-        self.cells = cells(surface.shape)
-        self.open = np.ones(self.cells, np.float32) if wanted is None else wanted.astype(np.float32)
-        self.sketch = np.zeros((*self.cells, 3), np.uint8)
-        """The picture so far on the grid of cells, which further samples match their exposure to."""
-        self.sketched = np.zeros(self.cells, bool)
+    With a `surround`, the picture on the grid of cells, only its `hole` is painted, at that picture's exposure.
+    Otherwise all is painted, and each sample keeps its own exposure except near what it joins.
+    """
+
+    def __init__(
+        self,
+        surface: Surface,
+        full: Callable[[Sample], np.ndarray],
+        surround: np.ndarray | None = None,
+        hole: np.ndarray | None = None,
+    ) -> None:
+        self.surface, self._full, self.cells = surface, full, cells(surface.shape)
+        self.open = np.ones(self.cells, np.float32) if hole is None else hole.astype(np.float32)
         self.looked = np.zeros(self.cells, bool)
         """The cells that some sample covers, if only with foreground."""
+        self._surrounded, self._sketched = surround is not None, self.open == 0
+        self._sketch = np.zeros((*self.cells, 3), np.uint8) if surround is None else surround
         self._sum = np.zeros((self.cells[0] * CELL, self.cells[1] * CELL, 4), np.float32)
 
-    def paint(self, sample: Sample, *, opacity: float = 1.0, least_share: float = 0.0) -> bool:
-        """Add the sample, unless it would fill less than `least_share` of the area that it covers."""
-        shape = sample.shape
-        box = self._box(sample, shape)
+    def paint(self, sample: Sample, *, opacity: float = 1.0, least_share: float = 0.0, above: int = DOUBTFUL) -> bool:
+        """Add the sample's parts whose `clean` level is `above` the given one.
+
+        Returns False, having added nothing, if they would fill less than `least_share` of the area that it covers.
+        """
+        box, coarse = self._box(sample), coarse_shape(sample.shape)
         if not self.open[box].size or self.open[box].max() < 0.05:
             return False
         x, y = (np.arange(span.start, span.stop) * CELL + (CELL - 1) / 2 for span in box[::-1])
-        coarse = coarse_shape(shape)
         positions = self._positions(sample, coarse, x, y)
         rim = np.minimum(positions + 0.5, np.array(coarse[::-1], np.float32) - 0.5 - positions)
-        within = np.clip(np.minimum(rim[..., 0], rim[..., 1]) / FEATHER, 0, 1)
-        self.looked[box] |= within > 0.5
+        rim = np.minimum(rim[..., 0], rim[..., 1])
+        within = np.clip(rim / FEATHER, 0.06, 1) * (rim > -1)
+        self.looked[box] |= rim > 1
         if (within * self.open[box]).sum() <= least_share * within.sum():
             return False
-        alpha = within * pull(sample.clean.get(), positions) / np.float32(255)
+        alpha = within * pull((sample.clean.get() > above).astype(np.float32), positions)
         take = opacity * alpha * self.open[box]
         take[take < 0.01] = 0
-        if take.sum() <= least_share * within.sum() or take.max() < 0.05:
+        if take.sum() <= least_share * within.sum() or take.max() < 0.1:
             return False
 
-        small = pull(resize(sample.colour.get(), coarse), positions)
-        exposure = match_exposure(small, self.sketch[box], self.sketched[box] & (alpha > 0.6))
-        fresh = (alpha > 0.6) & ~self.sketched[box]
-        self.sketch[box][fresh], self.sketched[box][fresh] = expose(small, exposure)[fresh], True
+        small, sure = pull(resize(sample.colour.get(), coarse), positions), alpha > 0.3
+        sketch, shared = self._sketch[box], self._sketched[box] & sure
+        exposure = match_exposure(small, sketch, shared) if self._surrounded else UNCHANGED
+        small = expose(small, exposure)
+        gains = None if self._surrounded else fading_gains(small, sketch, shared, 0.3 * np.sqrt(within.sum()))
+        matched = small if gains is None else cv2.multiply(small, gains, dtype=cv2.CV_8U)
+        sketch[sure & ~shared] = matched[sure & ~shared]
+        self._sketched[box] |= sure
         self.open[box] -= take
-        self._add(sample, exposure, take, box, positions, coarse)
+        self._add(sample, exposure, gains, take, box, _shrinkage(positions, coarse))
         return True
 
     def result(self) -> tuple[np.ndarray, np.ndarray]:
         """The uint8 picture, and the float32 weight that went into each of its pixels."""
         total = self._sum[: self.surface.shape[0], : self.surface.shape[1]]
-        weight = np.ascontiguousarray(total[..., 3])
+        weight = cv2.extractChannel(total, 3)
         divisor = cv2.merge([np.maximum(weight, 1e-6)] * 4)
         return cv2.cvtColor(cv2.divide(total, divisor, dtype=cv2.CV_8U), cv2.COLOR_RGBA2RGB), weight
 
     def _add(
-        self,
-        sample: Sample,
-        exposure: np.ndarray,
-        take: np.ndarray,
-        box: tuple[slice, slice],
-        positions: np.ndarray,
-        coarse: Shape,
+        self, sample: Sample, exposure: np.ndarray, gains: np.ndarray | None, take: np.ndarray, box: Box, pixels: float
     ) -> None:
+        """Add the sample at full size with the weights `take`, where its coarse cells are `pixels` wide."""
         left, top, width, height = cv2.boundingRect(cv2.dilate((take > 0).view(np.uint8), None))
-        weight = cv2.resize(take[top : top + height, left : left + width], None, fx=CELL, fy=CELL)
-        y, x = (
-            np.arange(count * CELL) + (span.start + start) * CELL
-            for span, start, count in zip(box, (top, left), (height, width), strict=True)
-        )
+        weights = cv2.merge([take] * 4 if gains is None else [*(gain * take for gain in cv2.split(gains)), take])
+        weights = cv2.resize(weights[top : top + height, left : left + width], None, fx=CELL, fy=CELL)
+        y = np.arange(height * CELL) + (box[0].start + top) * CELL
+        x = np.arange(width * CELL) + (box[1].start + left) * CELL
+
         image = self._full(sample)
-        # The area that the sample covers tells how much it shrinks, and so how much to filter it first.
-        covered = ((positions >= -0.5) & (positions < np.array(coarse[::-1]) - 0.5)).all(-1)
-        whole = not (covered[0].any() or covered[-1].any() or covered[:, 0].any() or covered[:, -1].any())
-        shrink = np.sqrt(covered.sum() * CELL**2 / (image.shape[0] * image.shape[1]))
-        if whole and shrink < 0.6:
-            image = resize(image, (max(round(image.shape[0] * shrink), 2), max(round(image.shape[1] * shrink), 2)))
-        warped = cv2.remap(
-            image,
-            self._positions(sample, image.shape[:2], x, y),
-            None,
-            cv2.INTER_CUBIC,
-            borderMode=cv2.BORDER_REPLICATE,
-        )
-        layer = cv2.cvtColor(expose(warped, exposure), cv2.COLOR_RGB2RGBA)
+        needed = tuple(max(round(side * pixels), 2) for side in coarse_shape(sample.shape))
+        image = resize(image, needed) if needed[0] < 0.6 * len(image) else image
+        positions = self._positions(sample, image.shape[:2], x, y)
+        warped = cv2.remap(image, positions, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+        layer = cv2.cvtColor(expose(warped, exposure), cv2.COLOR_RGB2RGBA).astype(np.float32)
         layer[..., 3] = 1
-        self._sum[y[0] : y[-1] + 1, x[0] : x[-1] + 1] += cv2.multiply(layer, cv2.merge([weight] * 4), dtype=cv2.CV_32F)
+        seen = cv2.inRange(positions, (-0.6, -0.6), (image.shape[1] - 0.4, image.shape[0] - 0.4))
+        cv2.accumulateProduct(layer, weights, self._sum[y[0] : y[-1] + 1, x[0] : x[-1] + 1], seen)
 
     def _positions(self, sample: Sample, shape: Shape, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Where the picture's pixels lie in the sample at `shape`; far outside it for those behind its camera."""
@@ -125,14 +128,20 @@ class Painting:
         depth[behind], across[behind] = 1, -1e4
         return cv2.merge([across / depth, down / depth])
 
-    def _box(self, sample: Sample, shape: Shape) -> tuple[slice, slice]:
-        pixels = self.surface.pixels(outline(sample.scene_from_frame, shape)) / CELL
+    def _box(self, sample: Sample) -> Box:
+        pixels = self.surface.pixels(outline(sample.scene_from_frame, sample.shape)) / CELL
         if np.isnan(pixels).any():
             return slice(0, self.cells[0]), slice(0, self.cells[1])
         low, high = (
             np.clip(bound, 0, self.cells[::-1]).astype(int) for bound in (pixels.min(0) - 2, pixels.max(0) + 3)
         )
         return slice(low[1], high[1]), slice(low[0], high[0])
+
+
+def _shrinkage(positions: np.ndarray, coarse: Shape) -> float:
+    """How many of the picture's pixels span one of the sample's coarse cells, which tells how much to filter it."""
+    steps = length(np.diff(positions, axis=1).transpose(2, 0, 1))[inside(positions[:, 1:], coarse)]
+    return CELL / float(np.median(steps)) if steps.size else CELL * 1e3
 
 
 def cells(shape: Shape) -> Shape:

@@ -37,3 +37,16 @@ def undo(exposure: np.ndarray) -> np.ndarray:
 def expose(image: np.ndarray, exposure: np.ndarray) -> np.ndarray:
     """Apply a gain and an offset to each channel of a uint8 image."""
     return cv2.transform(image, np.column_stack([np.diag(exposure[0]), exposure[1]]))
+
+
+def fading_gains(image: np.ndarray, reference: np.ndarray, shared: np.ndarray, reach: float) -> np.ndarray:
+    """(h, w, 3) gains that match a small `image` to `reference` on the `shared` pixels and fade to 1 within `reach`.
+
+    Because they fade, exposure cannot drift along a chain of pictures that are each matched to the last.
+    """
+    side, weight = 2 * round(reach / 3) + 1, cv2.merge([shared.astype(np.float32)] * 3)
+    source, target, near = (
+        cv2.blur(cv2.blur(values * weight, (side, side)), (side, side)) for values in (image, reference, 1)
+    )
+    steadying = 8 * near + 1e-3
+    return ((target + steadying) / (source + steadying)).clip(0.4, 2.5) ** (0.92 * near / (near + 0.02))

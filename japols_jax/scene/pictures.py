@@ -1,6 +1,7 @@
 """The clean pictures of a scene: a background for one frame, and the panorama."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import cv2
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from japols_jax.geometry.homography import Shape, centre, coverage, magnification, resize, translation
 from japols_jax.results import Panorama
 from japols_jax.scene.compositing import CELL, Painting, cells, fill
-from japols_jax.scene.samples import Sample
+from japols_jax.scene.samples import DOUBTFUL, Sample
 from japols_jax.scene.surfaces import Plane, surface_for
 
 MOST_CANDIDATES, MOST_LAYERS = 48, 10
+LAST_RESORTS = (50, 0)
+"""The `clean` levels that are tried, in turn, where no sample is surely clean."""
 SURROUNDINGS = 10
 """Cells round an object whose exposure the patch behind it is matched to."""
 
@@ -51,18 +54,18 @@ def clean_plate(
     grid = cells(alpha.shape)
     padding = (0, grid[0] * CELL - alpha.shape[0], 0, grid[1] * CELL - alpha.shape[1], cv2.BORDER_REPLICATE)
     hole = cv2.dilate(resize(cv2.copyMakeBorder(alpha, *padding), grid), None) > 0
-    painting = Painting(Plane(alpha.shape, scene_from_pixels @ translation(left, top)), hole, full)
-    painting.sketch, painting.sketched = resize(cv2.copyMakeBorder(patch, *padding), grid), ~hole
+    surround = resize(cv2.copyMakeBorder(patch, *padding), grid)
+    painting = Painting(Plane(alpha.shape, scene_from_pixels @ translation(left, top)), full, surround, hole)
     layers = 0
     for sample in samples:
         # Several half-transparent layers average the noise away.
         layers += painting.paint(sample, opacity=0.6, least_share=0.001)
         if layers == MOST_LAYERS or painting.open.max() < 0.2:
             break
-    for sample in samples:
-        if painting.open.max() > 0.9:
-            painting.open[painting.open < 0.9] = 0
-            painting.paint(sample)
+    for level, sample in product((DOUBTFUL, *LAST_RESORTS), samples):
+        painting.open[painting.open < 0.85] = 0
+        if painting.open.any():
+            painting.paint(sample, above=level)
     behind, weight = painting.result()
     if (weight[alpha > 0] < 0.1).any():
         seen = np.minimum(weight * 10, 1)
@@ -77,15 +80,19 @@ def panorama(samples: Sequence[Sample], scene_from_frames: np.ndarray, size: Sha
     """One scene at the input's `size`, with the path of the frames whose poses are given (NaN where unknown)."""
     shape = samples[0].shape
     surface = surface_for(np.stack([sample.scene_from_frame for sample in samples]), shape, size[0] / shape[0])
-    painting = Painting(surface, None, Sample.full)
-    # From the middle outwards, so that exposure drifts least; large pieces first, so that seams are few.
+    painting = Painting(surface, Sample.full)
+    # From the middle outwards and large pieces first, so that seams are few.
     waiting = [
         samples[index] for index in np.argsort(np.abs(np.arange(len(samples)) - len(samples) // 2), kind="stable")
     ]
-    for least_share in (0.25, 0.04, 0.002):
+    for least_share in (0.25, 0.04, 0.004):
         waiting = [sample for sample in waiting if not painting.paint(sample, least_share=least_share)]
+    for level in LAST_RESORTS:
+        painting.open[painting.open < 0.5] = 0
+        for sample in samples:
+            painting.paint(sample, least_share=0.004, above=level)
     image, weight = painting.result()
-    known = weight > 0.01
+    known = weight > 0.005
     image[~known] = 0
     hidden = (resize(painting.looked * np.uint8(255), image.shape) > 127) & ~known
     if hidden.any():

@@ -9,6 +9,8 @@ from japols_jax.foreground.motion import Moving
 from japols_jax.geometry.homography import Shape, overlap
 from japols_jax.shelf import Deferred, Shelf, Stored
 
+DOUBTFUL = 100
+"""`clean` is at most this on what is not foreground, yet unlike the model or moving: a shadow, water, a missed limb."""
 SAME_PLACE = 0.7
 """Frames that overlap this much compete for one place's samples."""
 FLASH = 25
