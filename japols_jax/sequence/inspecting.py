@@ -106,7 +106,10 @@ def save_plots(weights: Weights, curves: Mapping[str, np.ndarray], run: np.ndarr
     axes = attention.subplots()
     axes.imshow(heat_overlay(later, grad_cam(weights, earlier, later)))
     axes.set_axis_off()
-    histogram = loss_histogram({"CNN": patch_losses(weights.for_method("cnn"), earlier, later)})
+    # Both designs start with a zero output layer, so all zeros answer as the start does.
+    trained = weights.for_method("cnn")
+    networks = {"untrained": Weights(weights.config, jax.tree.map(np.zeros_like, trained.params)), "trained": trained}
+    histogram = loss_histogram({name: patch_losses(network, earlier, later) for name, network in networks.items()})
     for name, figure in {"loss": loss_curves(curves), "grad-cam": attention, "patch-losses": histogram}.items():
         with atomic(folder / f"{name}.png") as path:
             figure.savefig(path, dpi=120)
