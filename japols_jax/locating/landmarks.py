@@ -46,7 +46,7 @@ Proposer = Callable[[View, Sighting | None, np.ndarray | None], Iterable[Guess]]
 def grey_and_clean(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """A sample in grey, and a uint8 mask of where it shows background."""
     grey = cv2.cvtColor(sample.colour.get(), cv2.COLOR_RGB2GRAY)
-    return grey, cv2.compare(resize(sample.clean.get(), grey.shape), 127, cv2.CMP_GT)
+    return grey, cv2.compare(resize(sample.clean.get(), grey.shape), 40, cv2.CMP_GT)
 
 
 def remoteness(sample_from_frame: np.ndarray, shape: Shape, sample_shape: Shape) -> np.ndarray:
