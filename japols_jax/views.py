@@ -71,7 +71,7 @@ def views(frames: Iterable[np.ndarray], lines: int, ignore: np.ndarray | None = 
             raise InputError(f"frame {index} has shape {full.shape[:2]} after {size}: give frames of one size")
         # A camera's reader may hand over the same buffer again and again.
         full = full.copy() if np.may_share_memory(full, frame) else full
-        colour = resize(full, shape)
+        colour = resize(full, shape, antialias=True)
         grey = cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY)
         yield View(index, full, colour, grey, _without_bars(usable, grey))
 

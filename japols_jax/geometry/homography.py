@@ -93,9 +93,10 @@ def resample(
     return cv2.warpPerspective(image, image_from_output, (shape[1], shape[0]), flags=flags, borderMode=border)
 
 
-def resize(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Resize one host image: by area when shrinking, bilinearly when enlarging."""
-    # Halving is OpenCV's fast case, and what is left after it is too little to alias.
+def resize(image: np.ndarray, shape: tuple[int, ...], *, antialias: bool = False) -> np.ndarray:
+    """Resize one host image: by halving, which is OpenCV's fast case, then bilinearly, after a blur if `antialias`."""
     while image.shape[0] >= 2 * shape[0] and image.shape[1] >= 2 * shape[1] - 1:
         image = cv2.resize(image, ((image.shape[1] + 1) // 2, (image.shape[0] + 1) // 2))
+    if antialias and (ratio := image.shape[0] / shape[0]) > 1.1:
+        image = cv2.GaussianBlur(image, (3, 3), 0.5 * np.sqrt(ratio**2 - 1))
     return image if image.shape[:2] == tuple(shape[:2]) else cv2.resize(image, (shape[1], shape[0]))

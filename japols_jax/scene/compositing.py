@@ -17,6 +17,7 @@ FEATHER = 3
 """Cells of a sample's coarse grid over which it fades in from its border."""
 
 Box = tuple[slice, slice]
+_UNIT_GRID = np.array([(x / 6, y / 6, 1) for y in range(7) for x in range(7)])
 
 
 class Surface(Protocol):
@@ -112,7 +113,9 @@ class Painting:
         needed = tuple(max(round(side * pixels), 2) for side in coarse_shape(sample.shape))
         image = resize(image, needed) if needed[0] < 0.6 * len(image) else image
         positions = self._positions(sample, image.shape[:2], x, y)
-        warped = cv2.remap(image, positions, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+        # The sharper, slower kernel only pays where many well-aligned layers are averaged.
+        kernel = cv2.INTER_LANCZOS4 if take.max() < 0.4 and self._surrounded else cv2.INTER_CUBIC
+        warped = cv2.remap(image, positions, None, kernel, borderMode=cv2.BORDER_REPLICATE)
         layer = cv2.cvtColor(expose(warped, exposure), cv2.COLOR_RGB2RGBA).astype(np.float32)
         layer[..., 3] = 1
         seen = cv2.inRange(positions, (-0.6, -0.6), (image.shape[1] - 0.4, image.shape[0] - 0.4))
@@ -150,8 +153,7 @@ def cells(shape: Shape) -> Shape:
 
 def outline(scene_from_frame: np.ndarray, shape: Shape) -> np.ndarray:
     """(..., n, 3) homogeneous points of the scene's plane, on a grid that reaches the frame's border."""
-    x, y = np.meshgrid(np.linspace(0, shape[1] - 1, 7), np.linspace(0, shape[0] - 1, 7))
-    return np.column_stack([x.ravel(), y.ravel(), np.ones(x.size)]) @ scene_from_frame.swapaxes(-1, -2)
+    return (_UNIT_GRID * [shape[1] - 1, shape[0] - 1, 1]) @ scene_from_frame.swapaxes(-1, -2)
 
 
 def fill(image: np.ndarray, known: np.ndarray) -> np.ndarray:

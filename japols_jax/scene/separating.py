@@ -64,7 +64,9 @@ def separations(
             return resize(projection, mask.shape)
         time = None if new_footage else view.index
         samples = nearby(model.samples[fix.scene], poses[fix.scene], fix.scene_from_frame, view.shape, time)
-        return clean_plate(view.full, mask, fix.scene_from_frame @ resizing(mask.shape, view.shape), samples, decoded)
+        return clean_plate(
+            view.full, mask, fix.scene_from_frame @ resizing(mask.shape, view.shape), samples, decoded, fix.error or 0.0
+        )
 
     def separation(
         frame: Tracked, previous: Fix | None, odds: np.ndarray | None, projection: np.ndarray | None
