@@ -11,22 +11,22 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NoReturn
 
-from japols_jax.cli.terminal import complain
 from japols_jax.errors import InputError
 
-ANOTHER_FAILED = 1
+FAILED = 1
 START_SECONDS = 120
 SILENT_SECONDS = 20
 _LAST_SECONDS = 7 * 24 * 3600
 """The others wait this long for the first process's serial work, as long as it is alive."""
 _LOST = "another process has stopped or cannot be reached: see its message, or check --coordinator, then run all again"
+_FATAL = b"JAX distributed service detected fatal errors"
 
 # On losing a peer JAX ends the process from C++ with a stack dump, so only another process can put that in one line.
 _LOG_FILTER = f"""
 import sys
 log = []
 for line in sys.stdin.buffer:
-    if b"JAX distributed service detected fatal errors" in line:
+    if {_FATAL!r} in line:
         sys.exit({f"japols: {_LOST}"!r})
     if not line.startswith(b"[Gloo] Rank"):
         log.append(line)
@@ -84,17 +84,17 @@ def together(args: Namespace, command: Callable[[Namespace], int], explain: Call
     log_filter = _filter_native_log()
     try:
         status = _joined(args, command, rank, count)
-    except BaseException as error:
-        if re.search(r"\b(gloo|nccl)", str(error), re.IGNORECASE) and not isinstance(error, InputError | OSError):
-            log_filter.kill()
-            complain(_LOST)
-            os._exit(ANOTHER_FAILED)
-        if isinstance(error, InputError | OSError | KeyboardInterrupt):
-            log_filter.kill()
-            os._exit(explain(error))
-        traceback.print_exc()
-        # An ordinary exit would wait for the others, which are waiting for this one.
-        os._exit(1)
+    # An ordinary exit would wait for the others, which are waiting for this one.
+    except (InputError, OSError, KeyboardInterrupt) as error:
+        log_filter.kill()
+        os._exit(explain(error))
+    except Exception as error:
+        if re.search(r"\b(gloo|nccl|coordination)", str(error), re.IGNORECASE):
+            # JAX may be noticing the same loss just now. Through the filter, the line is printed only once.
+            log_filter.communicate(_FATAL + b"\n")
+        else:
+            traceback.print_exc()
+        os._exit(FAILED)
     sys.exit(status)
 
 
@@ -105,6 +105,8 @@ def _joined(args: Namespace, command: Callable[[Namespace], int], rank: int, cou
     from japols_jax.cli.cache import use_compilation_cache
 
     use_compilation_cache()
+    # That service would swallow the SIGTERM of `kill` and `scancel`.
+    jax.config.update("jax_enable_preemption_service", False)
     address = "{}:{}".format(*args.coordinator)
     jax.distributed.initialize(
         address,
