@@ -26,11 +26,11 @@ from japols_jax.training import Checkpoint, train
 from japols_jax.views import working_shape
 
 LEARNING_RATE = 1e-3
-KNEE = 0.05
-"""Where smooth L1 turns from square to linear, in shorter sides of a frame."""
+KNEE = 0.2
+"""Where smooth L1 turns from square to linear, in standard deviations of a label."""
 CALIBRATION_BATCHES = 8
 _PATCHES = 3
-_TRANSLATION, _ROTATION, _ZOOM, _SHEAR = 0.1, 0.05, 0.06, 0.015
+_TRANSLATION, _ROTATION, _ZOOM, _SHEAR = 0.1, 0.06, 0.1, 0.015
 _AUGMENTATION = np.array(
     [
         [0, 0, _TRANSLATION, 0, 0, 0],
@@ -108,17 +108,19 @@ def _train(
     examples, network = Examples(model, config), PoseNetwork(config.backbone, training=True)
     variables = unflatten_dict(dict(start), sep="/")
     calibration = [examples.batch_at(config.steps + index) for index in range(CALIBRATION_BATCHES)]
-    # The network learns standardised labels, so that one learning rate serves scenes of any width.
+    # Unless the labels are standardised, the translation drowns the rest and zoom is never learnt.
     labels = np.concatenate([labels for _, labels in calibration])
     mean, spread = labels.mean(0), labels.std(0)
 
     def forward(params: Any, pictures: np.ndarray) -> Any:
         return network.apply({**variables, "params": params}, pictures, mutable="batch_stats")
 
-    # Mean and spread travel with the batch, since as constants they would make every scene compile anew.
-    def loss(params: Any, batch: tuple[np.ndarray, ...]) -> jax.Array:
-        pictures, labels, mean, spread = batch
-        return optax.huber_loss(forward(params, pictures)[0] * spread + mean, labels, delta=KNEE).mean() / KNEE
+    def loss(params: Any, batch: tuple[np.ndarray, np.ndarray]) -> jax.Array:
+        return optax.huber_loss(forward(params, batch[0])[0], batch[1], delta=KNEE).mean() / KNEE
+
+    def standardised(step: int) -> tuple[np.ndarray, np.ndarray]:
+        pictures, labels = examples.batch_at(step)
+        return pictures, (labels - mean) / spread
 
     run = {**asdict(config), "footage": zlib.crc32(calibration[0][0].tobytes() + labels.tobytes())}
     schedule = optax.warmup_cosine_decay_schedule(0, LEARNING_RATE, config.steps // 20, config.steps)
@@ -126,7 +128,7 @@ def _train(
         variables["params"],
         loss,
         optax.adam(schedule),
-        lambda step: (*examples.batch_at(step), mean, spread),
+        standardised,
         config.steps,
         checkpoint=checkpoint and Checkpoint(checkpoint, run),
         progress=progress,

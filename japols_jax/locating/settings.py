@@ -20,7 +20,7 @@ class LocatingConfig:
     """A safetensors or npz file to start from. Without one GoogLeNet starts at random and ResNet-18 is downloaded."""
     lines: int = 56
     """The shorter side of the network's input, in pixels."""
-    steps: int = 800
+    steps: int = 1400
     """Adam steps."""
     batch: int = 16
     """Augmented frames in each step."""
