@@ -1,15 +1,24 @@
 """A model's samples as landmarks: which one lies nearest to a pose, and whether a frame really shows it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from japols_jax.alignment.registration import TOLERANCE, Anchor, anchor, register, relief
-from japols_jax.geometry.homography import Shape, centre, coverage, magnification, resize, transform_points
+from japols_jax.alignment.registration import TOLERANCE, WINDOW, Anchor, anchor, register, relief
+from japols_jax.geometry.homography import (
+    Shape,
+    centre,
+    coverage,
+    inside,
+    magnification,
+    resample,
+    resize,
+    transform_points,
+)
 from japols_jax.scene.samples import Sample
 from japols_jax.views import View
 
@@ -73,23 +82,25 @@ class Landmarks:
     def check(self, guess: Guess, view: View, image: np.ndarray) -> Sighting | None:
         """Refine a guess for a view whose relief is `image`. None where too little of the sample is found."""
         sample, fixed = guess.sample, self._anchor(guess.sample)
-        found = register(fixed, image, np.linalg.solve(sample.scene_from_frame, guess.scene_from_frame))
-        if found is None:
-            return None
-        sample_from_frame, frame_from_sample = found.anchor_from_frame, np.linalg.inv(found.anchor_from_frame)
-        shared = max(
-            coverage(sample_from_frame, view.shape, self.shape), coverage(frame_from_sample, self.shape, view.shape)
-        )
+        frame_from_sample = np.linalg.solve(guess.scene_from_frame, sample.scene_from_frame)
+        expected = transform_points(frame_from_sample, fixed.points)
+        seen = np.flatnonzero(inside(expected, view.shape, WINDOW / 2))
         # A point behind a letterbox bar, or in what the user ignores, is no witness either way.
-        expected = np.nan_to_num(transform_points(frame_from_sample, fixed.points[found.visible]))
-        x, y = np.clip(expected, 0, 2 * centre(view.shape)).astype(int).T
-        votes = fixed.votes[found.visible] * (view.usable[y, x] > 0)
-        agree = (found.misses < TOLERANCE) & (votes > 0)
-        zoom = float(magnification(sample_from_frame, view.shape))
-        if shared < LEAST_SHARED or agree.sum() < FEWEST_WITNESSES or not np.isfinite(zoom):
+        seen = seen[view.usable[tuple(expected[seen, ::-1].astype(int).T)] > 0]
+        # Where points fill only a strip, `register` leans to a similarity. Warped first, it leans to the guess.
+        warped = resample(image, frame_from_sample, self.shape)
+        found = register(replace(fixed, points=fixed.points[seen], votes=fixed.votes[seen]), warped, np.eye(3))
+        if found is None or (found.misses < TOLERANCE).sum() < FEWEST_WITNESSES:
             return None
-        agreement = float(votes[agree].sum() / votes.sum())
-        return Sighting(view, sample, sample.scene_from_frame @ sample_from_frame, agreement, found.error / zoom)
+        sample_from_frame = found.anchor_from_frame @ np.linalg.inv(frame_from_sample)
+        zoom = float(magnification(sample_from_frame, view.shape))
+        shared = (
+            coverage(sample_from_frame, view.shape, self.shape),
+            coverage(frame_from_sample, self.shape, view.shape),
+        )
+        if max(shared) < LEAST_SHARED or not np.isfinite(zoom):
+            return None
+        return Sighting(view, sample, sample.scene_from_frame @ sample_from_frame, found.agreement, found.error / zoom)
 
 
 def _anchor(sample: Sample) -> Anchor:

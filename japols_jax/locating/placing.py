@@ -70,7 +70,8 @@ def _best(view: View, landmarks: Landmarks, guesses: Iterable[Guess], enough: fl
         return None
     # Ending on the nearest sample makes the pose independent of how it was found.
     for guess in landmarks.near(best.sample.scene, best.scene_from_frame, view.shape):
-        found = None if guess.sample is best.sample else landmarks.check(guess, view, image)
+        settled = guess.sample is best.sample and best.agreement > SURE
+        found = None if settled else landmarks.check(guess, view, image)
         if found and found.agreement > min(0.8 * best.agreement, SURE) and found.agreement > LEAST_AGREEMENT:
             return found
     return best

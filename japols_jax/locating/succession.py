@@ -9,7 +9,7 @@ from japols_jax.scene.exposure import expose, match_exposure
 
 MOST_SURPRISE = 0.07
 """The `remoteness` of a frame from where the camera's last place, or its last step, would have put it."""
-MOST_RENEWED = 0.6
+MOST_RENEWED = 0.8
 """The share of what differs from the scene, in either frame, that may also differ between the two."""
 _NOISE, _SPECK = 20, 300
 
@@ -24,7 +24,7 @@ def follows(last: Sighting, here: Sighting, step: np.ndarray | None) -> bool:
 
 
 def _movers_carry_on(last: Sighting, here: Sighting) -> bool:
-    """In video an object mostly covers its own last place. Where it does not, optical flow is of no use either."""
+    """In video an object overlaps its own last place. Where it does not, optical flow is of no use either."""
     sample, clean = here.sample, here.sample.clean.get()
     scene_from_cells = sample.scene_from_frame @ resizing(clean.shape, sample.colour.shape)
     shared, pictures = clean > 127, []
