@@ -16,10 +16,11 @@ from japols_jax.alignment.tracking import SURE, Fix
 from japols_jax.config import Config
 from japols_jax.geometry.homography import Shape, corners, resample, resize, resizing, transform_points
 from japols_jax.progress import Progress
-from japols_jax.scene.charts import UNPROVEN, Chart, learn_chart
+from japols_jax.scene.charts import Chart, learn_chart
 from japols_jax.scene.exposure import UNCHANGED, expose, match_exposure, undo
 from japols_jax.scene.layout import canvas_shape, fitness, place_charts
 from japols_jax.scene.samples import Sample
+from japols_jax.scene.stacking import UNPROVEN
 from japols_jax.shelf import Shelf
 from japols_jax.streams import in_parallel
 from japols_jax.subspaces import pols

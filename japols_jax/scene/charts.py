@@ -11,9 +11,8 @@ from japols_jax.alignment.joint import align_jointly
 from japols_jax.alignment.synchronising import synchronise
 from japols_jax.config import Config
 from japols_jax.errors import InputError
-from japols_jax.foreground.motion import coarse_shape
-from japols_jax.geometry.homography import Shape, corners, resample, resize, resizing, transform_points, translation
-from japols_jax.scene.exposure import expose, match_exposure
+from japols_jax.geometry.homography import Shape, corners, resize, transform_points, translation
+from japols_jax.scene import stacking
 from japols_jax.scene.layout import canvas_shape, choose_samples
 from japols_jax.scene.samples import Sample
 from japols_jax.shelf import Shelf, Stored
@@ -21,8 +20,6 @@ from japols_jax.subspaces import pols
 
 MOST_ALIGNED_PIXELS = 600_000_000
 """A single chart holds all its samples at its own size at once."""
-UNPROVEN = 20
-"""The trust in a place that was only ever seen while something seemed to move there."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +62,9 @@ def learn_chart(
         # The scene's plane is the tracker's, so the chart moves with its nearest sample.
         chart_from_scene = poses[anchor] @ np.linalg.inv(tracked[nearest])
 
-    canvases, seen, clean = _aligned(samples, poses, canvas, count, config)
+    canvases, seen, clean = stacking.stack(samples, poses, canvas, count, config.atlas)
     subspaces = pols.learn(canvases, seen, config.pols)
-    quality = _quality(canvases, seen, clean, np.asarray(subspaces.mean_image))
+    quality = stacking.quality(canvases, seen, clean, np.asarray(subspaces.mean_image))
     parts = {name: shelf.put(np.asarray(part)) for name, part in subspaces._asdict().items()}
     placed = {
         sample.index: np.linalg.solve(chart_from_scene, pose) for sample, pose in zip(samples, poses, strict=True)
@@ -113,58 +110,3 @@ def _on_canvas(poses: np.ndarray, shape: Shape) -> tuple[np.ndarray, Shape]:
             "the scene is too wide for the paper's single chart: use the default preset, or a shorter part"
         )
     return translation(*-low) @ poses, (int(height), int(width))
-
-
-def _aligned(
-    samples: Sequence[Sample], poses: np.ndarray, canvas: Shape, count: int, config: Config
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The samples in the chart at one exposure, where each trains it, and how clean each is on the coarse grid."""
-    shape, grid = samples[0].shape, coarse_shape(canvas)
-    frame_from_charts = np.linalg.inv(poses)
-    clean_from_grid = resizing(shape, coarse_shape(shape)) @ frame_from_charts @ resizing(grid, canvas)
-    clean = np.stack(
-        [
-            resample(sample.clean.get(), matrix, grid, extend=False)
-            for sample, matrix in zip(samples, clean_from_grid, strict=True)
-        ]
-    )
-    # A sample trains the places where it is clean or, if none is, where it is among the cleanest.
-    enough = np.clip(clean.max(0).astype(int) - 40, 1, 150).astype(np.uint8)
-
-    canvases, seen = np.zeros((count, *canvas, 3), np.uint8), np.zeros((count, *canvas), bool)
-    sketch, sketched = np.zeros((*grid, 3), np.uint8), np.zeros(grid, bool)
-    # The first sample sets the exposure: it is the one of middling brightness, followed by its neighbours in time.
-    first = np.argsort([cv2.mean(sample.colour.get())[1] for sample in samples], kind="stable")[len(samples) // 2]
-    for index in np.argsort(np.abs(np.arange(len(samples)) - first), kind="stable"):
-        colour, usable = samples[index].colour.get(), resize((samples[index].clean.get() > 0) * np.uint8(255), shape)
-        if config.atlas.match_exposure:
-            small, sure = (
-                resample(resize(colour, coarse_shape(shape)), clean_from_grid[index], grid),
-                clean[index] > 150,
-            )
-            exposure = match_exposure(small, sketch, sure & sketched)
-            cv2.copyTo(expose(small, exposure), (sure & ~sketched).view(np.uint8), sketch)
-            colour, sketched = expose(colour, exposure), sketched | sure
-        canvases[index] = resample(colour, frame_from_charts[index], canvas, cubic=True)
-        # Within its last cell a sample's `clean` fades only because the sample ends.
-        own = resample(samples[index].clean.get(), clean_from_grid[index], grid)
-        trains = resize((own >= enough) * np.uint8(255), canvas) > 127
-        seen[index] = trains & (resample(usable, frame_from_charts[index], canvas, extend=False) > 250)
-    return canvases, seen, clean
-
-
-def _quality(canvases: np.ndarray, seen: np.ndarray, clean: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    grid = clean.shape[1:]
-    total, weight = np.zeros(grid, np.float32), np.zeros(grid, np.float32)
-    for canvas, mask in zip(canvases[: len(clean)], seen, strict=False):
-        share = resize(mask * np.uint8(255), grid) / np.float32(255)
-        error = resize(cv2.cvtColor(cv2.absdiff(canvas, mean), cv2.COLOR_RGB2GRAY), grid)
-        # A geometric mean, so that an object left in one sample does not pass for noise.
-        total += share**4 * np.log(error + np.float32(1))
-        weight += share**4
-    noise = np.expm1(cv2.blur(total, (3, 3)) / np.maximum(cv2.blur(weight, (3, 3)) - 0.5, 0.5))
-    witnesses = ((clean / np.float32(255)) ** 2).sum(0)
-    trust = (UNPROVEN + (255 - UNPROVEN) * -np.expm1(-witnesses / 3)) * (
-        resize(seen.view(np.uint8).max(0) * 255, grid) == 255
-    )
-    return np.stack([4 * noise, trust], -1).clip(0, 255).round().astype(np.uint8)
