@@ -53,7 +53,7 @@ def on_devices(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
 def once_per_device(load: Callable[[], Result]) -> Callable[[], Result]:
     """`load`, remembered for each device of `on_devices`, so that its arrays are not copied over at every use."""
     loaded = cache(lambda device: load())
-    return lambda: loaded(jax.config.jax_default_device)
+    return lambda: loaded(jax.default_device.value)
 
 
 def own_jobs(jobs: Sequence[Item], samples: Sequence[Sample], fixes: Sequence[Fix]) -> Sequence[Item]:

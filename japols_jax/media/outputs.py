@@ -199,7 +199,7 @@ def _share(mask: np.ndarray) -> float:
 
 def _pose(**fields: Any) -> Pose:
     """From fields that have been through JSON, where matrices become lists."""
-    arrays = {name: np.array(value) for name, value in fields.items() if isinstance(value, list)}
+    arrays: dict[str, Any] = {name: np.array(value) for name, value in fields.items() if isinstance(value, list)}
     return Pose(**fields | arrays)
 
 
