@@ -19,12 +19,14 @@ from experiments.common import QUICK_FRAMES, QUICK_SHAPE, Experiment, launch, pi
 from japols_jax import pipeline
 from japols_jax.cli.terminal import Stages
 from japols_jax.cli.train import read_photos
+from japols_jax.config import override
 from japols_jax.errors import InputError
 from japols_jax.media.reading import read_clip
 from japols_jax.media.tables import read_pairs
 from japols_jax.media.truth import LabelledClip, find_clips
 from japols_jax.metrics import landmark_scores
 from japols_jax.sequence.config import REGULARISERS, SIZES, Method, NetworkConfig, TrainingConfig
+from japols_jax.sequence.estimating import estimate_motion
 from japols_jax.sequence.footage import WORKING_SHAPE, sample_runs, training_flights, working_frame
 from japols_jax.sequence.inspecting import grad_cam, heat_overlay, loss_histogram, patch_losses
 from japols_jax.sequence.learning import train_networks
@@ -92,30 +94,37 @@ def trained(
     return files
 
 
-def aligned(experiment: Experiment, row: str, frames: Frames, weights: Path | None, mosaic: bool) -> pipeline.Alignment:
-    method = NETWORKS[row][1] if row in NETWORKS else "direct"
-    return pipeline.align(frames, experiment.preset("default"), method=method, weights=weights, mosaic=mosaic)
+def mosaic(experiment: Experiment, row: str, frames: Frames, weights: Path | None) -> np.ndarray:
+    config = experiment.preset("default")
+    if row in NETWORKS:
+        unaided = override(config, {"alignment.close_loops": False})
+        alignment = pipeline.align(frames, unaided, method=NETWORKS[row][1], weights=weights)
+    else:
+        alignment = pipeline.align(frames, config)
+    return next(pipeline.panoramas(alignment)).image
 
 
 def mace(experiment: Experiment, row: str, clip: Opener, weights: Path | None) -> float:
     frames, landmarks = clip()
-    steps: Sequence[np.ndarray | None]
+    steps: Iterable[np.ndarray | None]
     if row in ("Identity", "ORB+RANSAC"):
         # As in the slides, ORB sees the frames at the networks' size.
         scale = min(WORKING_SHAPE) / min(next(iter(frames)).shape[:2])
         method = "identity" if row == "Identity" else "orb"
         steps = opencv_baseline.steps((np.ascontiguousarray(frame[..., ::-1]) for frame in frames), method, scale)
+    elif row in NETWORKS:
+        steps = estimate_motion(frames, NETWORKS[row][1], weights)
     else:
-        steps = [pose.previous_from_frame for pose in aligned(experiment, row, frames, weights, False).poses]
+        poses = pipeline.align(frames, experiment.preset("default"), mosaic=False).poses
+        steps = [pose.previous_from_frame for pose in poses]
     return landmark_scores(dict(enumerate(steps)), landmarks)["mace"]
 
 
 def draw(experiment: Experiment, rows: Sequence[str], frames: Frames, files: Mapping[str, Path]) -> None:
     """The slides' three pictures, on one clip."""
     shown = [row for row in PICTURED if row in rows]
-    mosaics = {row: next(pipeline.panoramas(aligned(experiment, row, frames, files.get(row), True))) for row in shown}
-    if mosaics:
-        experiment.save_figure(picture_grid([{row: mosaic.image for row, mosaic in mosaics.items()}]), "stitching")
+    if mosaics := {row: mosaic(experiment, row, frames, files.get(row)) for row in shown}:
+        experiment.save_figure(picture_grid([mosaics]), "stitching")
     if networks := {row: load_weights(files[row]).for_method(NETWORKS[row][1]) for row in shown if row in files}:
         earlier, later = map(working_frame, islice(frames, 2))
         overlays = {row: heat_overlay(later, grad_cam(weights, earlier, later)) for row, weights in networks.items()}
