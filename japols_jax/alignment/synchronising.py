@@ -11,6 +11,9 @@ from japols_jax.alignment.se_sync import se_sync
 from japols_jax.config import AlignmentConfig
 from japols_jax.geometry.homography import centre, lattice, transform_points, translation
 
+RIGID = 0.7
+"""Where a smaller share of the tracks fits one rigid motion, it is that of one depth or a mover, not a drift."""
+
 
 def synchronise(
     greys: Sequence[np.ndarray], usable: Sequence[np.ndarray], tracked: np.ndarray, config: AlignmentConfig
@@ -28,13 +31,15 @@ def synchronise(
         features = [describe(grey, mask) for grey, mask in zip(greys, usable, strict=True)]
         matches = [match(features[i], features[j]) for i, j in pairs]
     else:
-        flattened, threshold = tracked, 1.0
+        flattened, threshold = tracked, 0.7
         pairs += [(0, count - 1)] * (count > config.reach + 1)
         matches = _tracks(greys, usable, tracked, pairs)
 
     motions = {}
     for (i, j), (in_i, in_j) in zip(pairs, matches, strict=True):
         motion = fit_rigid(transform_points(flattened[j], in_j), transform_points(flattened[i], in_i), threshold)
+        if motion and config.matcher == "tracks" and motion.inliers.sum() < RIGID * np.isfinite(in_j[:, 0]).sum():
+            motion = None
         if motion is None and j == i + 1:
             # The tracker's word, at little weight, keeps the graph connected.
             grid = lattice(shape, 3)
