@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 
 import cv2
@@ -10,11 +10,20 @@ import numpy as np
 
 from japols_jax import cluster
 from japols_jax.alignment.loops import homography_from_matches
-from japols_jax.alignment.pairwise import describe, match
+from japols_jax.alignment.pairwise import Features, describe, match
 from japols_jax.alignment.registration import Anchor, anchor, register, relief
 from japols_jax.alignment.tracking import SURE, Fix
 from japols_jax.config import Config
-from japols_jax.geometry.homography import Shape, corners, resample, resize, resizing, transform_points
+from japols_jax.geometry.homography import (
+    Shape,
+    centre,
+    corners,
+    magnification,
+    resample,
+    resize,
+    resizing,
+    transform_points,
+)
 from japols_jax.progress import Progress
 from japols_jax.scene.charts import Chart, learn_chart
 from japols_jax.scene.exposure import UNCHANGED, expose, match_exposure, undo
@@ -44,6 +53,7 @@ class _OpenChart:
         self.sketch, self.grey = resize(mean, self.quality.shape), cv2.cvtColor(mean, cv2.COLOR_RGB2GRAY)
         self.modelled = cv2.compare(self.quality[..., 1], 0, cv2.CMP_GT)
         self.known = np.asarray(self.subspaces().known).view(np.uint8)
+        self.features_around = lru_cache(8)(partial(_features_around, self.grey, self.known))
 
     @cached_property
     def anchor(self) -> Anchor:
@@ -106,13 +116,29 @@ def _refine_by_tracks(chart: _OpenChart, grey: np.ndarray, chart_from_frame: np.
 
 
 def _refine_by_sift(chart: _OpenChart, grey: np.ndarray, chart_from_frame: np.ndarray) -> np.ndarray:
-    """The supplement's section 2: the residual homography against the mean image around the frame."""
-    mean, known = (resample(image, chart_from_frame, grey.shape, extend=False) for image in (chart.grey, chart.known))
-    residual = homography_from_matches(*match(describe(grey), describe(mean, known)))
-    if residual is None:
+    """The supplement's section 2: the homography to the mean image in a window that encloses the frame.
+
+    The window snaps to a coarse grid. RANSAC on a blurred mean turns the least change of input into several pixels,
+    and this way nearby starts end at the very same pose.
+    """
+    shape, cell = grey.shape, max(grey.shape) // 4
+    middle, zoom = transform_points(chart_from_frame, centre(shape)[None])[0], magnification(chart_from_frame, shape)
+    if not np.isfinite([*middle, zoom]).all():
         return chart_from_frame
-    moved = np.abs(transform_points(residual, corners(grey.shape)) - corners(grey.shape)).max()
-    return chart_from_frame @ residual if moved < max(grey.shape) / 2 else chart_from_frame
+    x, y = (round(position / cell) * cell for position in middle)
+    reach = int((max(np.ceil(zoom - 0.3), 1) * np.hypot(*shape) + cell) / 2)
+    found = homography_from_matches(*match(describe(grey), chart.features_around(x, y, reach)))
+    if found is None:
+        return chart_from_frame
+    moved = np.abs(transform_points(np.linalg.solve(chart_from_frame, found), corners(shape)) - corners(shape)).max()
+    return found if moved < max(shape) / 2 else chart_from_frame
+
+
+def _features_around(grey: np.ndarray, known: np.ndarray, x: int, y: int, reach: int) -> Features:
+    left, top = np.clip([x - reach, y - reach], 0, np.subtract(grey.shape[::-1], 1))
+    window = np.s_[top : max(y + reach, top + 1), left : max(x + reach, left + 1)]
+    features = describe(grey[window], known[window], 2000)
+    return features._replace(points=features.points + np.array([left, top], np.float32))
 
 
 def learn_atlas(
