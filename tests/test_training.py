@@ -4,12 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import optax
 import pytest
 
 from japols_jax.errors import InputError
-from japols_jax.training import Checkpoint, train
+from japols_jax.training import Checkpoint, per_device, train
 
 SLOPE = np.array([2.0, -3.0], np.float32)
 
@@ -25,6 +26,15 @@ def loss(params, batch):
 
 def fit(steps, batches=batch_at, **options):
     return train({"slope": np.zeros(2, np.float32)}, loss, optax.adam(0.1), batches, steps, **options)
+
+
+def fit_in_turn(steps):
+    @per_device
+    def looped(params, batch):
+        return jax.lax.map(lambda inputs: (inputs @ (params["slope"] - SLOPE)) ** 2, batch).mean()
+
+    start = {"slope": np.zeros(2, np.float32)}
+    return train(start, looped, optax.adam(0.1), lambda step: batch_at(step)["inputs"], steps)
 
 
 def test_finds_a_known_optimum():
@@ -73,9 +83,9 @@ import sys, jax, numpy as np
 address, rank, out = sys.argv[1:]
 jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address,
                            cluster_detection_method="deactivate")
-from test_training import fit
+from test_training import fit, fit_in_turn
 assert jax.device_count() == 4
-np.save(out, fit(10).params["slope"])
+np.save(out, [fit(10).params["slope"], fit_in_turn(10).params["slope"]])
 """
 
 
@@ -91,5 +101,5 @@ def test_two_processes_of_two_devices_match_one_device(tmp_path):
     finally:
         for worker in workers:
             worker.kill()
-    for rank in range(2):
-        np.testing.assert_allclose(np.load(tmp_path / f"{rank}.npy"), fit(10).params["slope"], rtol=1e-5)
+    found = np.concatenate([np.load(tmp_path / f"{rank}.npy") for rank in range(2)])
+    np.testing.assert_allclose(found, [fit(10).params["slope"]] * 4, rtol=1e-5)
