@@ -21,6 +21,8 @@ from japols_jax.geometry.homography import (
 CELLS = 360
 """An anchor has one point in each of about this many cells, so that area votes and not texture."""
 WINDOW = 9
+THUMBNAIL = 8
+"""Pixels to one of a thumbnail's."""
 FEWEST_POINTS = 12
 TOLERANCE = 1.0
 """Pixels by which a point may miss the homography and still count as agreeing with it."""
@@ -160,7 +162,7 @@ def best_shift(fixed: np.ndarray, grey: np.ndarray) -> tuple[np.ndarray, float]:
 
     It finds steps of up to half a frame, and works through blur that leaves no corner to track.
     """
-    height, width = small = (max(grey.shape[0] // 8, 12), max(grey.shape[1] // 8, 12))
+    height, width = small = (max(grey.shape[0] // THUMBNAIL, 12), max(grey.shape[1] // THUMBNAIL, 12))
     a, b = (resize(image, small).astype(float) for image in (fixed, grey))
     spectra = np.fft.rfft2(np.stack([np.ones(small), a, a * a, b, b * b]), (2 * height, 2 * width))
     products = spectra[[0, 1, 2, 0, 0, 1]] * spectra[[0, 0, 0, 3, 4, 3]].conj()

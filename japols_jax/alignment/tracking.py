@@ -10,6 +10,7 @@ import numpy as np
 
 from japols_jax.alignment.registration import (
     NEAR_MISS,
+    THUMBNAIL,
     TOLERANCE,
     Anchor,
     Registration,
@@ -18,7 +19,7 @@ from japols_jax.alignment.registration import (
     register,
     relief,
 )
-from japols_jax.geometry.homography import Shape, centre, length, overlap, rescaled, transform_points
+from japols_jax.geometry.homography import Shape, centre, lattice, length, overlap, rescaled, transform_points
 from japols_jax.results import Status
 from japols_jax.streams import windows
 from japols_jax.views import View
@@ -26,12 +27,15 @@ from japols_jax.views import View
 SURE = 0.45
 """A registration with this agreement needs no second opinion."""
 LEAST_AGREEMENT = 0.15
-SAME_SHOT = 0.7
-"""Thumbnails that correlate this well show the same shot, even if no point can be tracked."""
+SAME_SHOT, SIMILAR = 0.71, 0.57
+"""Frames this alike in layout and colours are of one shot: even if no point can be tracked, or if a few can."""
 LEAST_OVERLAP = 0.72
 WORN = 0.55
 """A keyframe left with this share of its best support is replaced by the next good frame."""
 LEAST_SPREAD = 0.6
+"""A moving camera renews a keyframe whose agreeing points have shrunk to this share of their area."""
+HUDDLED = 0.5
+"""Agreeing points that spread over less than this share of the frame may all lie on the subject."""
 UNDECIDED = 0.6
 LEARNING = 0.15
 """How fast a point's belief follows whether it agrees with the camera."""
@@ -73,6 +77,11 @@ class _Frame:
     def anchor(self) -> Anchor:
         return anchor(self.relief, self.view.usable)
 
+    @cached_property
+    def colours(self) -> np.ndarray:
+        counts = cv2.calcHist([self.view.colour], [0, 1, 2], self.view.usable, [8] * 3, [0, 256] * 3)
+        return counts / counts.sum()
+
 
 @dataclass(frozen=True)
 class _Keyframe:
@@ -95,6 +104,8 @@ class _Keyframe:
 class _Match:
     key: _Keyframe
     found: Registration
+    widespread: bool
+    """Whether the agreeing points reach over the frame, as a background's do."""
 
     @property
     def scene_from_frame(self) -> np.ndarray:
@@ -161,22 +172,30 @@ class _Shot:
     def _measure(self, frame: _Frame) -> _Match | np.ndarray | None:
         """A registration against a keyframe or, failing that, a rough `previous_from_frame`."""
         best = self._attempt(self.key, frame, self.step)
-        if _agreement(best) > SURE:
+        if _merit(best) > (True, SURE):
             return best
         shift, correlation = best_shift(self.previous.picture, frame.picture)
-        best = max(best, self._attempt(self.key, frame, shift), key=_agreement)
-        if best is None and self.key.frame is not self.previous:
+        likeness = (correlation + np.minimum(self.previous.colours, frame.colours).sum()) / 2
+        best = max(best, self._attempt(self.key, frame, shift), key=_merit)
+        if not (best and best.widespread) and self.key.frame is not self.previous:
             nearest = _keyframe(self.previous, self.scene_from_previous)
-            best = max((self._attempt(nearest, frame, step) for step in (self.step, shift)), key=_agreement)
-        if best and (_agreement(best) > SURE or correlation > SAME_SHOT / 2):
+            rival = max((self._attempt(nearest, frame, step) for step in (self.step, shift)), key=_merit)
+            best = rival if best is None or (rival and rival.widespread and best.found.error > TOLERANCE / 2) else best
+        if best and not best.widespread and likeness > SAME_SHOT:
+            # In a fast pan only the subject may be sharp, so points huddled together must agree with the thumbnails.
+            disagreement = np.linalg.solve(self.scene_from_previous @ shift, best.scene_from_frame)
+            best = best if _distance(disagreement, frame.view.shape) < THUMBNAIL else None
+        if best and (best.found.agreement > SURE or likeness > SIMILAR):
             return best
-        return shift if correlation > SAME_SHOT else None
+        return shift if likeness > SAME_SHOT else None
 
     def _attempt(self, key: _Keyframe, frame: _Frame, step: np.ndarray) -> _Match | None:
-        found = register(
-            key.anchor, frame.relief, np.linalg.solve(key.scene_from_frame, self.scene_from_previous @ step)
-        )
-        return _Match(key, found) if found and found.agreement > LEAST_AGREEMENT else None
+        guess = np.linalg.solve(key.scene_from_frame, self.scene_from_previous @ step)
+        found = register(key.anchor, frame.relief, guess)
+        if found is None or found.agreement < LEAST_AGREEMENT:
+            return None
+        spread = _area(found.targets[found.misses < TOLERANCE]) / _area(lattice(frame.view.shape))
+        return _Match(key, found, spread > HUDDLED or found.agreement > 0.8)
 
     def _update_key(self, match: _Match | None, placed: bool) -> bool:
         """Learn from the last frame's `match` with the keyframe, and say whether that frame has now replaced it."""
@@ -206,8 +225,8 @@ class _Shot:
         return True
 
 
-def _agreement(match: _Match | None) -> float:
-    return match.found.agreement if match else 0.0
+def _merit(match: _Match | None) -> tuple[bool, float]:
+    return (match.widespread, match.found.agreement) if match else (False, 0.0)
 
 
 def _distance(matrix: np.ndarray, shape: Shape) -> float:
