@@ -55,9 +55,11 @@ class AtlasConfig(_Checked):
     samples_per_place: int = _within(16, 2, 1000)
     """Beyond this many, every other sample of a place is dropped and its stride doubles."""
     samples_per_chart: int = _within(12, 1, 40)
+    """How many samples a chart learns from."""
     exclude_foreground: bool = True
     """Keep what moves, or has paused, out of the model."""
     match_exposure: bool = True
+    """Fit a gain and an offset for each colour between every frame and the chart."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ def override(config: Any, settings: Mapping[str, Any]) -> Any:
         if rest:
             changes.setdefault(name, {})[rest] = value
         else:
-            changes[name] = _parse(name, value, kinds[name]) if isinstance(value, str) else value
+            changes[name] = _parse(name, str(value), kinds[name])
     for name in [name for name in changes if is_dataclass(kinds[name])]:
         changes[name] = override(getattr(config, name), changes[name])
     try:

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from japols_jax.alignment.pairwise import RigidMotion, describe, fit_rigid, match, motion_graph, umeyama
-from japols_jax.alignment.registration import anchor, follow_points, relief
+from japols_jax.alignment.registration import NEAR_MISS, TOLERANCE, anchor, follow_points, relief
 from japols_jax.alignment.se_sync import se_sync
 from japols_jax.config import AlignmentConfig
-from japols_jax.geometry.homography import centre, lattice, transform_points, translation
+from japols_jax.geometry.homography import centre, lattice, length, transform_points, translation
 
-RIGID = 0.7
-"""Where a smaller share of the tracks fits one rigid motion, it is that of one depth or a mover, not a drift."""
+RIGID = 0.6
+"""Where a smaller share of the tracks near a rigid motion fits it, it is that of one depth, not a drift."""
 
 
 def synchronise(
@@ -31,15 +31,17 @@ def synchronise(
         features = [describe(grey, mask) for grey, mask in zip(greys, usable, strict=True)]
         matches = [match(features[i], features[j]) for i, j in pairs]
     else:
-        flattened, threshold = tracked, 0.7
+        flattened, threshold = tracked, TOLERANCE
         pairs += [(0, count - 1)] * (count > config.reach + 1)
         matches = _tracks(greys, usable, tracked, pairs)
 
     motions = {}
     for (i, j), (in_i, in_j) in zip(pairs, matches, strict=True):
-        motion = fit_rigid(transform_points(flattened[j], in_j), transform_points(flattened[i], in_i), threshold)
-        if motion and config.matcher == "tracks" and motion.inliers.sum() < RIGID * np.isfinite(in_j[:, 0]).sum():
-            motion = None
+        points, targets = transform_points(flattened[j], in_j), transform_points(flattened[i], in_i)
+        motion = fit_rigid(points, targets, threshold)
+        if motion and config.matcher == "tracks":
+            misses = length((transform_points(motion.target_from_point, points) - targets).T)
+            motion = motion if motion.inliers.sum() > RIGID * (misses < NEAR_MISS).sum() else None
         if motion is None and j == i + 1:
             # The tracker's word, at little weight, keeps the graph connected.
             grid = lattice(shape, 3)

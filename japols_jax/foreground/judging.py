@@ -14,6 +14,8 @@ from japols_jax.geometry.homography import resize
 
 CERTAIN = 6.0
 """Log-odds are clipped here, so that one confident frame cannot outvote its neighbours."""
+BOLDNESS, DIRECT, EVEN = np.float32(0.9), np.float32(3), np.float32(25)
+"""Added to the network's log-odds: a constant, and up to `DIRECT` either way as the RGB distance passes `EVEN`."""
 
 
 @once_per_device
@@ -34,11 +36,14 @@ def log_odds(
     config: ForegroundConfig,
 ) -> np.ndarray:
     """(h, w) float32, positive on foreground."""
+    quality = quality * config.model
+    known = resize(cv2.compare(quality[..., 1], 0, cv2.CMP_GT), frame.shape) == 255
+    squared = cv2.transform(np.square(cv2.absdiff(frame, background), dtype=np.float32), np.ones((1, 3)))
     if config.method == "threshold":
-        error = np.square(cv2.absdiff(frame, background) / np.float32(255)) @ np.full(3, 1 / 3, np.float32)
-        known = resize(quality[..., 1], error.shape) > 0
-        odds = 3 * np.log((error * known + 1e-6) / np.float32(config.threshold + 1e-6))
-    else:
-        evidence = gather(frame, maps, background, quality * config.model, new_footage)
-        odds = np.asarray(_log_odds(_weights(), network.Evidence(*(part[None] for part in evidence))))[0]
-    return np.clip(odds, -CERTAIN, CERTAIN)
+        error = squared * known / (3 * 255**2)
+        return np.clip(3 * np.log((error + 1e-6) / np.float32(config.threshold + 1e-6)), -CERTAIN, CERTAIN)
+    evidence = gather(frame, maps, background, quality, new_footage)
+    odds = np.asarray(_log_odds(_weights(), network.Evidence(*(part[None] for part in evidence))))[0]
+    # On real footage the network is a little shy, and its outlines gain from each pixel's own disagreement.
+    distance = np.sqrt(squared)
+    return odds.clip(-CERTAIN, CERTAIN) + BOLDNESS + DIRECT * known * (distance - EVEN) / (distance + EVEN)

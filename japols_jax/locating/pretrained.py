@@ -11,7 +11,7 @@ from japols_jax.locating.settings import LocatingConfig
 
 RESNET_REPOSITORY = "timm/resnet18.a1_in1k"
 _TORCH_NAMES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
-_INSTALL = "pip install 'japols[pretrained]'"
+_INSTALL = "pip install '.[pretrained]' in the japols checkout"
 
 
 def starting_weights(config: LocatingConfig) -> Weights:

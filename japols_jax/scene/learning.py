@@ -42,7 +42,7 @@ def _clean(sample: Sample, maps: Stored, fix: Fix, atlas: Atlas, config: Config)
     """The sample's `clean` map by all the evidence, where the survey had only motion to go on."""
     colour, motion, usable = sample.colour.get(), maps.get(), (sample.clean.get() > 0) * np.uint8(255)
     odds, expected = weigh(atlas, colour, motion, resize(usable, colour.shape) > 127, fix, config, new_footage=False)
-    covered = resize((odds > -1.5) * np.uint8(255), usable.shape) > 0
+    covered = resize((odds > -1) * np.uint8(255), usable.shape) > 0
     unlike = resize(cv2.cvtColor(cv2.absdiff(colour, expected.background), cv2.COLOR_RGB2GRAY), usable.shape)
     unlike = unlike / (12 + expected.quality[..., 0] / 2)
     doubt = np.maximum(unlike, (255 - unsuspected(motion)) / 128) + np.maximum(resize(odds, usable.shape) + 5, 0) / 2
