@@ -74,7 +74,8 @@ def train(
             lambda leaf: _place(leaf, split if np.ndim(leaf) and len(leaf) % mesh.size == 0 else whole), batch_at(step)
         )
 
-    state, losses = (params, jax.jit(optimiser.init)(params)), []
+    state = (params, jax.jit(optimiser.init)(params))
+    losses: list[float] = []
     if checkpoint is not None and checkpoint.path.exists():
         state, losses = _restore(checkpoint, state, steps)
     state = jax.tree.map(lambda leaf: _place(leaf, whole), state)
@@ -134,7 +135,7 @@ def _save(checkpoint: Checkpoint, state: Tree, losses: list[float]) -> None:
 
 
 def _restore(checkpoint: Checkpoint, like: Tree, steps: int) -> tuple[Tree, list[float]]:
-    structure, remedy = jax.tree.structure(like), "delete it or train into another folder"
+    (leaves, structure), remedy = jax.tree.flatten(like), "delete it or train into another folder"
     try:
         with checkpoint.path.open("rb") as file:
             arrays = dict(np.load(file))
@@ -146,4 +147,4 @@ def _restore(checkpoint: Checkpoint, like: Tree, steps: int) -> tuple[Tree, list
         raise InputError(f"{checkpoint.path} is from a run that differs in {', '.join(differing)}; {remedy}")
     if len(losses) > steps:
         raise InputError(f"{checkpoint.path} has already had {len(losses)} steps, more than {steps}; {remedy}")
-    return structure.unflatten([arrays[f"arr_{index}"] for index in range(structure.num_leaves)]), losses
+    return jax.tree.unflatten(structure, [arrays[f"arr_{index}"] for index in range(len(leaves))]), losses

@@ -55,7 +55,7 @@ def _generators(shape: Shape) -> np.ndarray:
 def homography(motion: jax.Array, shape: Shape) -> jax.Array:
     """`earlier_from_later` at determinant 1. Coefficients are clipped, so that even a cut gives a proper one."""
     bounded = jnp.clip(motion, -4 * USUAL_MOTION, 4 * USUAL_MOTION)
-    matrix = np.eye(3, dtype=np.float32) + (bounded[:, None, None] * _generators(shape).astype(np.float32)).sum(0)
+    matrix = jnp.eye(3, dtype=np.float32) + (bounded[:, None, None] * _generators(shape).astype(np.float32)).sum(0)
     return matrix / jnp.cbrt(determinant(matrix))
 
 
@@ -81,7 +81,7 @@ def _by_cell(image: jax.Array) -> jax.Array:
 
 def _derivatives() -> np.ndarray:
     """(2, 64, 64): d/dx and d/dy within a cell. Five-point differences where they fit, so that one step lands."""
-    along = np.gradient(np.eye(CELL), axis=0)
+    along = np.array(np.gradient(np.eye(CELL), axis=0))
     for row in range(2, CELL - 2):
         along[row, row - 2 : row + 3] = np.array([1, -8, 0, 8, -1]) / 12
     return np.stack([np.kron(np.eye(CELL), along), np.kron(along, np.eye(CELL))]).astype(np.float32)

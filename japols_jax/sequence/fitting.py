@@ -85,7 +85,8 @@ class FittingLSTM(nn.Module):
         carried = jnp.einsum("ri,cj,ijm->rcm", rows, columns, state)
 
         inputs = jnp.concatenate([reading.activation, cells.describe(equations, motion, later.shape)], -1)
-        carry, output = nn.OptimizedLSTMCell(self.config.memory)(tuple(jnp.split(carried, 2, -1)), inputs)
+        memory, output = jnp.split(carried, 2, -1)
+        carry, output = nn.OptimizedLSTMCell(self.config.memory)((memory, output), inputs)
         correction = nn.Dense(1, kernel_init=nn.initializers.zeros)(output)[..., 0]
         motion = cells.fit(equations, _weights(confidence + correction), prior, later.shape)
         return jnp.concatenate(carry, -1), cells.homography(motion, later.shape)

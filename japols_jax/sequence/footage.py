@@ -87,7 +87,7 @@ def batch_at(runs: Sequence[np.ndarray], config: TrainingConfig, step: int) -> B
     patches = np.empty((config.clips, 3, config.length, side, side), np.float32)
     first_from_view = np.tile(np.eye(3, dtype=np.float32), (config.clips, 3, 1, 1))
     for views, places in zip(patches, first_from_view, strict=True):
-        frames = _augmented(rng, runs[rng.integers(len(runs))], config.length)
+        frames = _augmented(rng, runs[int(rng.integers(len(runs)))], config.length)
         first, second = rng.integers(np.array(frames.shape[:0:-1]) - side + 1, size=(2, 2))
         part = rng.integers(side // 2 + 1, size=2)
         views[0], views[1] = cut_patch(frames, first, side), cut_patch(frames, second, side)

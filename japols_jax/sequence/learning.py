@@ -46,7 +46,7 @@ def objective(config: TrainingConfig, params: Params, batch: Batch) -> jax.Array
             total += weight.chained * losses.chained_regulariser(images, found[0], config.knee)
         return total
 
-    found = jax.vmap(jax.vmap(estimates, (0, None)))(batch.patches[:, np.array(views)], batch.seeds)
+    found = jax.vmap(jax.vmap(estimates, (0, None)))(jnp.asarray(batch.patches)[:, views], jnp.asarray(batch.seeds))
     return jax.lax.map(lambda clip: of_clip(*clip), (batch.patches[:, 0], found, batch.first_from_view)).mean()
 
 

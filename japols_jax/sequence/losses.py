@@ -38,7 +38,9 @@ def photometric_losses(
     earlier: jax.Array, later: jax.Array, earlier_from_later: jax.Array, knee: float | None = None
 ) -> jax.Array:
     """`photometric_loss` along a leading axis, in a loop: under `vmap`, sampling is several times slower on a CPU."""
-    return jax.lax.map(lambda pair: photometric_loss(*pair, knee), (earlier, later, earlier_from_later))
+    return jax.lax.map(
+        lambda pair: photometric_loss(pair[0], pair[1], pair[2], knee), (earlier, later, earlier_from_later)
+    )
 
 
 def _distance(first: jax.Array, second: jax.Array, points: jax.Array) -> jax.Array:

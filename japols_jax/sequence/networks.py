@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from japols_jax.geometry.homography import Shape
 from japols_jax.sequence.config import NetworkConfig
@@ -39,7 +40,7 @@ def initial_params(config: NetworkConfig, seed: int) -> Params:
 
 
 def run_sequence(
-    config: NetworkConfig, params: Params, images: jax.Array, state: jax.Array, dropout: jax.Array | None = None
+    config: NetworkConfig, params: Params, images: jax.Array, state: ArrayLike, dropout: jax.Array | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """(n + 1, h, w) grey images to the LSTM's next state and the (n, 3, 3) homographies from each to the one before.
 
@@ -54,5 +55,6 @@ def run_sequence(
     def step(state: jax.Array, reading: Reading) -> Any:
         return lstm(config).apply({"params": params["lstm"]}, state, reading)
 
+    state = jnp.asarray(state)
     readings = jax.vmap(read)(images[:-1], images[1:], jnp.arange(len(images) - 1))
     return jax.lax.scan(step, state, readings) if "lstm" in params else (state, readings.earlier_from_later)

@@ -83,7 +83,7 @@ def render_flight(
 
 def _ground(rng: Generator, photos: Sequence[np.ndarray], pixels_per_unit: float) -> tuple[np.ndarray, np.ndarray]:
     """An image no finer than the frames, so that warping does not alias, and `image_from_ground`."""
-    image = photos[rng.integers(len(photos))] if len(photos) else _patchwork(rng)
+    image = photos[int(rng.integers(len(photos)))] if len(photos) else _patchwork(rng)
     scale = log_uniform(rng, 0.45, 1.3)
     if scale > pixels_per_unit:
         image = resize(image, tuple(max(round(side * pixels_per_unit / scale), 1) for side in image.shape[:2]))
