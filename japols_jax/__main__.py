@@ -1,3 +1,3 @@
-from japols_jax.cli import main
+from japols_jax.cli import script
 
-raise SystemExit(main())
+script()

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -16,7 +18,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from japols_jax.alignment.camera_path import CameraPath, as_poses
-from japols_jax.alignment.tracking import Tracked, chain, track
+from japols_jax.alignment.tracking import Fix, Tracked, chain, track
 from japols_jax.config import Config
 from japols_jax.errors import InputError
 from japols_jax.foreground.measuring import grouped, measure_motion
@@ -25,7 +27,7 @@ from japols_jax.geometry.homography import resizing
 from japols_jax.progress import Progress, silent
 from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.scene.pictures import panorama
-from japols_jax.scene.survey import survey
+from japols_jax.scene.survey import Survey, survey
 from japols_jax.shelf import Stored
 from japols_jax.streams import ahead
 from japols_jax.views import View, views
@@ -49,15 +51,12 @@ def fit(
     `frames` is an (n, H, W, 3) array or any iterable of RGB frames, uint8 or floats in [0, 1]. The (H, W) boolean
     image `ignore` marks a region to leave out. A regressor's training resumes from the file `checkpoint`.
     """
-    from japols_jax.scene.learning import learn
-
     config, train = config or Config(), None
     if config.locating.method == "regressor":
         from japols_jax.locating.learning import trainer
 
         train = trainer(config.locating, checkpoint, progress)
-    seen = survey(track(_views(frames, config, ignore, progress, "tracking")), config)
-    model, _ = learn(seen, config, progress)
+    _, model, _ = _learn(track(_views(frames, config, ignore, progress, "tracking")), config, progress)
     return replace(model, regressor=train(model)) if train else model
 
 
@@ -100,13 +99,11 @@ def run(
     """
     if isinstance(frames, Iterator):
         raise TypeError("expected frames that can be read twice, such as an array, a list or `read_clip(path)`")
+    config = config or Config()
+    seen, model, fixes = _learn(track(_views(frames, config, ignore, progress, "tracking")), config, progress)
     from japols_jax.cluster import own_block
-    from japols_jax.scene.learning import learn
     from japols_jax.scene.separating import separations
 
-    config = config or Config()
-    seen = survey(track(_views(frames, config, ignore, progress, "tracking")), config)
-    model, fixes = learn(seen, config, progress)
     again = _views(frames, config, ignore, progress, "separating")
     tracked = (Tracked(view, fix) for view, fix in zip(again, fixes, strict=True))
 
@@ -159,10 +156,8 @@ def align(
         path = CameraPath(config.alignment.close_loops)
         deque(path.record(tracked), maxlen=0)
         return Alignment(as_poses(path.finish(), resizing(path.size, path.shape)), None)
-    from japols_jax.scene.learning import learn
-
-    seen = survey(tracked, config)
-    return Alignment(as_poses(seen.fixes, resizing(seen.size, seen.shape)), learn(seen, config, progress)[0])
+    seen, model, _ = _learn(tracked, config, progress)
+    return Alignment(as_poses(seen.fixes, resizing(seen.size, seen.shape)), model)
 
 
 def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
@@ -171,6 +166,15 @@ def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
     if model is None:
         raise ValueError("expected an alignment made with mosaic=True")
     return (panorama(samples, path, model.size) for samples, path in zip(model.samples, model.paths, strict=True))
+
+
+def _learn(tracked: Iterable[Tracked], config: Config, progress: Progress) -> tuple[Survey, Model, list[Fix]]:
+    """Survey the clip, while JAX loads on another thread, and learn its model."""
+    with ThreadPoolExecutor(1) as pool:
+        learning = pool.submit(import_module, "japols_jax.scene.learning")
+        seen = survey(tracked, config)
+    model, fixes = learning.result().learn(seen, config, progress)
+    return seen, model, fixes
 
 
 def _views(frames: Frames, config: Config, ignore: np.ndarray | None, progress: Progress, stage: str) -> Iterator[View]:

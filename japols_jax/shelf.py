@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -49,7 +48,14 @@ class Deferred:
     """An array that is worked out when first asked for, and shelved from then on."""
 
     def __init__(self, shelf: Shelf, compute: Callable[[], np.ndarray]) -> None:
-        self._stored = cache(lambda: shelf.put(compute()))
+        self._shelf, self._compute = shelf, compute
+        self._stored: Stored | None = None
+
+    def settle(self, shortcut: Callable[[], np.ndarray]) -> Stored:
+        """Work it out now, unless that is done, by a `shortcut` to the very same array."""
+        if self._stored is None:
+            self._stored = self._shelf.put(shortcut())
+        return self._stored
 
     def get(self) -> np.ndarray:
-        return self._stored().get()
+        return self.settle(self._compute).get()

@@ -53,12 +53,13 @@ def test_a_full_turn_closes():
     assert errors[0] < min(1, errors[1])
 
 
-def test_adjusting_exact_measurements_finds_the_poses():
+@pytest.mark.parametrize("count", [18, 90])
+def test_adjusting_exact_measurements_finds_the_poses(count):
     rng, camera = np.random.default_rng(0), translation(*centre(SHAPE)) @ np.diag([300, 300, 1])
-    turns = [cv2.Rodrigues(np.radians([0.0, 20 * step, 0.0]))[0] for step in range(18)]
+    turns = [cv2.Rodrigues(np.radians([0.0, 360 / count * step, 0.0]))[0] for step in range(count)]
     truth = camera @ np.array(turns) @ np.linalg.inv(camera)
-    edges = [(i, (i + 1) % 18, np.linalg.solve(truth[i], truth[(i + 1) % 18]), 0.1) for i in range(18)]
-    start = normalised(truth @ [np.eye(3), *(translation(*rng.normal(0, 8, 2)) for _ in range(17))])
+    edges = [(i, (i + 1) % count, np.linalg.solve(truth[i], truth[(i + 1) % count]), 0.1) for i in range(count)]
+    start = normalised(truth @ [np.eye(3), *(translation(*rng.normal(0, 8, 2)) for _ in range(count - 1))])
     assert max(map(miss, adjust(start, edges, SHAPE), truth)) < 1e-4
 
 

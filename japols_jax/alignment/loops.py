@@ -17,6 +17,8 @@ RETURN_OVERLAP = 0.35
 SHORTEST_LOOP = 3
 """Keyframes fewer than this apart are joined well enough by the chain."""
 RETRY = 40
+MOST_DENSE = 40
+"""Up to this many keyframes, solving densely is quicker than importing SciPy."""
 UNMEASURED = 20.0
 """The error, in pixels, that is assumed of a link that had to be bridged."""
 
@@ -106,9 +108,6 @@ def homography_from_matches(points: np.ndarray, targets: np.ndarray) -> np.ndarr
 
 def adjust(poses: np.ndarray, edges: list[Edge], shape: Shape) -> np.ndarray:
     """The poses that best agree with the measured `i_from_j`, in pixels, by Gauss-Newton. The first stays put."""
-    from scipy import sparse
-    from scipy.sparse.linalg import spsolve
-
     unit = np.array([[max(shape) / 2, 0, centre(shape)[0]], [0, max(shape) / 2, centre(shape)[1]], [0, 0, 1]])
     generators = unit @ np.eye(9)[:8].reshape(8, 3, 3) @ np.linalg.inv(unit)
     i, j, measured, errors = (np.array(column) for column in zip(*edges, strict=True))
@@ -118,6 +117,7 @@ def adjust(poses: np.ndarray, edges: list[Edge], shape: Shape) -> np.ndarray:
     rows = np.arange(len(edges) * points.size).repeat(16)
     columns = np.concatenate([i[:, None] * 8 + np.arange(8), j[:, None] * 8 + np.arange(8)], 1)
     columns = columns.repeat(points.size, 0).ravel()
+    weights = 1 / (errors + 0.3).repeat(points.size)
     for _ in range(10):
         # Going from j to i by the poses and back by the measurement should leave every point in place.
         i_from_j = np.linalg.solve(poses[i], poses[j])
@@ -127,12 +127,23 @@ def adjust(poses: np.ndarray, edges: list[Edge], shape: Shape) -> np.ndarray:
         slopes = np.concatenate([-j_from_i[:, None] @ generators @ i_from_j[:, None], loop[:, None] @ generators], 1)
         slopes = slopes @ homogeneous
         slopes = (slopes[:, :, :2] - landed[:, None] * slopes[:, :, 2:]) / mapped[:, None, 2:]
-        jacobian = sparse.csc_array((np.moveaxis(slopes, 1, -1).ravel(), (rows, columns)))[:, 8:]
-        weighted = jacobian.T * (errors + 0.3).repeat(points.size) ** -2
-        step = spsolve((weighted @ jacobian).tocsc(), weighted @ (points.T - landed).ravel())
+        values = np.moveaxis(slopes, 1, -1).ravel() * weights[rows]
+        step = _least_squares(values, rows, columns, weights * (points.T - landed).ravel())
         poses = normalised(
             poses @ (np.eye(3) + np.tensordot(np.append(np.zeros(8), step).reshape(-1, 8), generators, 1))
         )
         if np.abs(step).max() < 1e-6:
             break
     return poses
+
+
+def _least_squares(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Solve for all but the first pose's eight columns of a sparse matrix."""
+    if columns.max() < 8 * MOST_DENSE:
+        matrix = np.zeros((len(target), columns.max() + 1))
+        matrix[rows, columns] = values
+        return np.linalg.solve(matrix[:, 8:].T @ matrix[:, 8:], target @ matrix[:, 8:])
+    from scipy.sparse import csc_array, linalg
+
+    sparse = csc_array((values, (rows, columns)))[:, 8:]
+    return linalg.spsolve((sparse.T @ sparse).tocsc(), sparse.T @ target)

@@ -12,7 +12,9 @@ from japols_jax.geometry.homography import (
     length,
     magnification,
     normalised,
+    pixel_grid,
     resample,
+    rescaled,
     resize,
     transform_points,
     translation,
@@ -162,7 +164,7 @@ def best_shift(fixed: np.ndarray, grey: np.ndarray) -> tuple[np.ndarray, float]:
 
     It finds steps of up to half a frame, and works through blur that leaves no corner to track.
     """
-    height, width = small = (max(grey.shape[0] // THUMBNAIL, 12), max(grey.shape[1] // THUMBNAIL, 12))
+    height, width = small = _thumbnail_shape(grey.shape)
     a, b = (resize(image, small).astype(float) for image in (fixed, grey))
     spectra = np.fft.rfft2(np.stack([np.ones(small), a, a * a, b, b * b]), (2 * height, 2 * width))
     products = spectra[[0, 1, 2, 0, 0, 1]] * spectra[[0, 0, 0, 3, 4, 3]].conj()
@@ -177,3 +179,18 @@ def best_shift(fixed: np.ndarray, grey: np.ndarray) -> tuple[np.ndarray, float]:
         ((y + height) % (2 * height) - height) * grey.shape[0] / height,
     )
     return translation(*shift), float(correlation[y, x])
+
+
+def correlation_at(fixed: np.ndarray, grey: np.ndarray, fixed_from_frame: np.ndarray) -> float:
+    """How well two grey images' thumbnails correlate under a homography."""
+    small = _thumbnail_shape(grey.shape)
+    matrix, a, b = rescaled(fixed_from_frame, grey.shape, small), resize(fixed, small), resize(grey, small)
+    shared = inside(transform_points(matrix, pixel_grid(small)), small)
+    if not shared.any():
+        return 0.0
+    a, b = (values - values.mean() for values in (resample(a, matrix, small)[shared], b[shared]))
+    return float(a @ b / np.sqrt((a @ a + 1) * (b @ b + 1)))
+
+
+def _thumbnail_shape(shape: Shape) -> Shape:
+    return max(shape[0] // THUMBNAIL, 12), max(shape[1] // THUMBNAIL, 12)

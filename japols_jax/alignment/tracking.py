@@ -10,12 +10,12 @@ import numpy as np
 
 from japols_jax.alignment.registration import (
     NEAR_MISS,
-    THUMBNAIL,
     TOLERANCE,
     Anchor,
     Registration,
     anchor,
     best_shift,
+    correlation_at,
     register,
     relief,
 )
@@ -182,9 +182,9 @@ class _Shot:
             rival = max((self._attempt(nearest, frame, step) for step in (self.step, shift)), key=_merit)
             best = rival if best is None or (rival and rival.widespread and best.found.error > TOLERANCE / 2) else best
         if best and not best.widespread and likeness > SAME_SHOT:
-            # In a fast pan only the subject may be sharp, so points huddled together must agree with the thumbnails.
-            disagreement = np.linalg.solve(self.scene_from_previous @ shift, best.scene_from_frame)
-            best = best if _distance(disagreement, frame.view.shape) < THUMBNAIL else None
+            # In a fast pan only the subject may be sharp, so huddled points must line up the thumbnails too.
+            step = np.linalg.solve(self.scene_from_previous, best.scene_from_frame)
+            best = best if correlation_at(self.previous.view.grey, frame.view.grey, step) > correlation - 0.03 else None
         if best and (best.found.agreement > SURE or likeness > SIMILAR):
             return best
         return shift if likeness > SAME_SHOT else None

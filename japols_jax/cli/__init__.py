@@ -2,9 +2,11 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import NoReturn
 
 from japols_jax.cli import joining, train
 from japols_jax.cli.arguments import parse
+from japols_jax.cli.process import run_alone
 from japols_jax.cli.terminal import complain
 from japols_jax.errors import InputError
 
@@ -21,6 +23,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _command(args)
     except (InputError, OSError, KeyboardInterrupt) as error:
         return _explain(error)
+
+
+def script() -> NoReturn:
+    """The entry point of the `japols` program."""
+    run_alone(main)
 
 
 def _command(args: Namespace) -> int:

@@ -9,13 +9,12 @@ import numpy as np
 
 from japols_jax.alignment.tracking import Fix
 from japols_jax.config import Config
-from japols_jax.foreground.motion import unsuspected
 from japols_jax.geometry.homography import resize
 from japols_jax.progress import Progress
 from japols_jax.scene.atlas import Atlas, learn_atlas
 from japols_jax.scene.model import Model
-from japols_jax.scene.samples import DOUBTFUL, Sample
-from japols_jax.scene.separating import weigh
+from japols_jax.scene.samples import Sample
+from japols_jax.scene.separating import cleanliness, weigh
 from japols_jax.scene.survey import Survey
 from japols_jax.shelf import Deferred, Shelf, Stored
 
@@ -40,11 +39,6 @@ def learn(seen: Survey, config: Config, progress: Progress) -> tuple[Model, list
 
 def _clean(sample: Sample, maps: Stored, fix: Fix, atlas: Atlas, config: Config) -> np.ndarray:
     """The sample's `clean` map by all the evidence, where the survey had only motion to go on."""
-    colour, motion, usable = sample.colour.get(), maps.get(), (sample.clean.get() > 0) * np.uint8(255)
-    odds, expected = weigh(atlas, colour, motion, resize(usable, colour.shape) > 127, fix, config, new_footage=False)
-    covered = resize((odds > -1) * np.uint8(255), usable.shape) > 0
-    unlike = resize(cv2.cvtColor(cv2.absdiff(colour, expected.background), cv2.COLOR_RGB2GRAY), usable.shape)
-    unlike = unlike / (12 + expected.quality[..., 0] / 2)
-    doubt = np.maximum(unlike, (255 - unsuspected(motion)) / 128) + np.maximum(resize(odds, usable.shape) + 5, 0) / 2
-    levels = np.where(doubt < 1, 255, 1 + (DOUBTFUL - 1) / np.maximum(doubt, 1)).astype(np.uint8)
-    return cv2.erode(levels * (usable > 0) * ~covered, None)
+    colour, motion = sample.colour.get(), maps.get()
+    usable = resize(cv2.compare(sample.clean.get(), 0, cv2.CMP_GT), colour.shape) > 127
+    return cleanliness(colour, motion, usable, *weigh(atlas, colour, motion, usable, fix, config, new_footage=False))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import cv2
@@ -21,7 +21,8 @@ from japols_jax.results import Separation
 from japols_jax.scene.atlas import Atlas, Expectation
 from japols_jax.scene.model import Model
 from japols_jax.scene.pictures import clean_plate, nearby
-from japols_jax.scene.samples import Sample
+from japols_jax.scene.samples import DOUBTFUL, Sample
+from japols_jax.shelf import Deferred
 from japols_jax.streams import in_parallel, windows
 
 
@@ -40,11 +41,25 @@ def weigh(
     return odds, expected
 
 
+def cleanliness(
+    colour: np.ndarray, maps: np.ndarray, usable: np.ndarray, odds: np.ndarray, expected: Expectation
+) -> np.ndarray:
+    """A sample's `clean` map, from what `weigh` was given and what it returned."""
+    coarse = maps.shape[:2]
+    excluded = resize(((odds > -1) | ~usable) * np.uint8(255), coarse) > 0
+    unlike = resize(cv2.cvtColor(cv2.absdiff(colour, expected.background), cv2.COLOR_RGB2GRAY), coarse)
+    unlike = unlike / (12 + expected.quality[..., 0] / 2)
+    doubt = np.maximum(unlike, (255 - unsuspected(maps)) / 128) + np.maximum(resize(odds, coarse) + 5, 0) / 2
+    levels = np.where(doubt < 1, 255, 1 + (DOUBTFUL - 1) / np.maximum(doubt, 1)).astype(np.uint8)
+    return cv2.erode(levels * ~excluded, None)
+
+
 def separations(
     model: Model, frames: Iterable[Moving], config: Config, backgrounds: bool | Callable[[int], bool], new_footage: bool
 ) -> Iterator[Separation]:
     """Separate frames that are already placed. `new_footage` is any but the clip that the model was learnt from."""
     poses = [np.stack([sample.scene_from_frame for sample in samples]) for samples in model.samples]
+    cleans = {} if new_footage else {sample.index: sample.clean for samples in model.samples for sample in samples}
     decoded = lru_cache(16)(Sample.full)
 
     def judge(frame: Moving) -> Judged:
@@ -53,6 +68,8 @@ def separations(
             return Judged(frame, None, None)
         usable = (view.usable > 0) & ~shown(model.overlay, view.grey)
         odds, expected = weigh(model.atlas, view.colour, frame.maps, usable, fix, config, new_footage)
+        if isinstance(clean := cleans.get(view.index), Deferred) and usable.all() and not model.overlay.any():
+            clean.settle(partial(cleanliness, view.colour, frame.maps, usable, odds, expected))
         refined = replace(frame.tracked, fix=replace(fix, scene_from_frame=expected.scene_from_frame))
         return Judged(replace(frame, tracked=refined), odds, expected.background)
 
