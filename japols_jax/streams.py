@@ -14,12 +14,12 @@ WORKERS = min(os.cpu_count() or 1, 8)
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on threads, in order, reading at most two items a thread ahead. OpenCV and XLA release the GIL."""
+    """`map` on threads, in order, reading at most `WORKERS` items ahead. OpenCV and XLA release the GIL."""
     with ThreadPoolExecutor(WORKERS) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * WORKERS:
+            if len(pending) > WORKERS:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -24,7 +24,7 @@ def test_threads_keep_the_order(items):
 def test_an_endless_source_is_read_only_a_little_ahead():
     source = count()
     assert list(islice(in_parallel(abs, ahead(source, 2)), 5)) == [0, 1, 2, 3, 4]
-    assert next(source) <= 5 + 2 * WORKERS + 2
+    assert next(source) <= 5 + WORKERS + 2
 
 
 def test_errors_reach_the_reader():
