@@ -19,7 +19,6 @@ from experiments.common import QUICK_FRAMES, QUICK_SHAPE, Experiment, launch, pi
 from japols_jax import pipeline
 from japols_jax.cli.terminal import Stages
 from japols_jax.cli.train import read_photos
-from japols_jax.config import override
 from japols_jax.errors import InputError
 from japols_jax.media.reading import read_clip
 from japols_jax.media.tables import read_pairs
@@ -97,8 +96,7 @@ def trained(
 def mosaic(experiment: Experiment, row: str, frames: Frames, weights: Path | None) -> np.ndarray:
     config = experiment.preset("default")
     if row in NETWORKS:
-        unaided = override(config, {"alignment.close_loops": False})
-        alignment = pipeline.align(frames, unaided, method=NETWORKS[row][1], weights=weights)
+        alignment = pipeline.align(frames, config, method=NETWORKS[row][1], weights=weights)
     else:
         alignment = pipeline.align(frames, config)
     return next(pipeline.panoramas(alignment)).image

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from japols_jax import PRESETS, InputError, align, override, read_clip, render
+from japols_jax import PRESETS, InputError, align, override, panoramas, read_clip, render
 from japols_jax.alignment.loops import adjust
 from japols_jax.geometry.homography import centre, corners, normalised, pixel_grid, transform_points, translation
 from japols_jax.media.tables import read_pairs
@@ -67,6 +67,15 @@ def test_slow_traffic_does_not_drag_the_camera():
     flight = render_flight(1, frames=61, shape=(360, 640))
     steps = {index: pose.previous_from_frame for index, pose in enumerate(poses_of(flight.frames))}
     assert landmark_scores(steps, flight.landmarks)["mace"] < 0.3
+
+
+@pytest.mark.parametrize("method", ["direct", "cnn", "lstm"])
+def test_each_method_gives_a_path_and_a_mosaic(method):
+    flight = render_flight(2, frames=16, shape=SHAPE)
+    alignment = align(flight.frames, method=method)
+    assert worst_miss(alignment.poses, flight.scene_from_frame) < (0.5 if method == "direct" else 3)
+    (mosaic,) = panoramas(alignment)
+    assert mosaic.image.any(-1).sum() > SHAPE[0] * SHAPE[1]
 
 
 def test_driving_forward_is_reported_as_fitting_no_homography():

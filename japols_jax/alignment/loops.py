@@ -77,7 +77,7 @@ class KeyframeGraph:
 
     def corrections(self, shape: Shape) -> dict[int, np.ndarray]:
         """By frame index, what to put before each keyframe's tracked pose so that all the loops close."""
-        if len(self.edges) < len(self.chain):
+        if all(j == i + 1 for i, j, _, _ in self.edges):
             return {}
         return dict(zip(self.greys, adjust(self.estimates, self.edges, shape) @ np.linalg.inv(self.chain), strict=True))
 
