@@ -22,6 +22,7 @@ from matplotlib.figure import Figure
 
 from experiments.benchmarks import commands, primitives
 from experiments.benchmarks.inputs import Inputs
+from experiments.benchmarks.scaling import scaling
 from experiments.benchmarks.stages import stages
 from experiments.benchmarks.timing import Row
 from experiments.common import Experiment, launch, print_table
@@ -36,6 +37,7 @@ GROUPS = {
     "stages": stages,
     "startup": commands.startup,
     "commands": commands.commands,
+    "scaling": scaling,
 }
 _HEADER = ["size", "time", "compile", "peak MB", "peer", "its time", "speed-up", "target", "answers"]
 

@@ -52,12 +52,13 @@ def run(
     means = {name: _means({clip: rows[name]["f"] for clip, rows in scores.items()}, halves) for name in configs}
 
     print_table(
-        ["clip", "half", "F", "pooled F", "false alarms, %", "seconds"],
+        ["clip", "half", "F", "on the object", "pooled F", "false alarms, %", "seconds"],
         (
             [
                 clip,
                 halves[clip],
                 f_cell(row),
+                row["f_on_object"],
                 row["pooled_f"],
                 100 * (row["false_alarms"] or 0.0),
                 round(row["seconds"]),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from japols_jax import metrics, pipeline
@@ -87,8 +88,12 @@ Source = OnDisk | Rendered
 
 
 def score_masks(footage: Footage, masks: Iterable[np.ndarray], save_to: Path | None = None) -> dict[str, Any]:
-    """`metrics.mask_scores` of one mask a frame, and `f_sd`, the deviation of F over the frames with foreground."""
-    counts = []
+    """`metrics.mask_scores` of one mask a frame, and two more figures.
+
+    `f_sd` is the deviation of F over the frames with foreground. `f_on_object` is F without the blobs that touch no
+    labelled pixel, which bounds what unlabelled movers cost.
+    """
+    counts, on_object = [], []
     if save_to:
         save_to.mkdir(parents=True, exist_ok=True)
     for position, mask in enumerate(masks):
@@ -99,8 +104,12 @@ def score_masks(footage: Footage, masks: Iterable[np.ndarray], save_to: Path | N
         if truth[0].shape != mask.shape:
             raise InputError(f"the truth of {footage.frame_name(position)} is not of the frame's size; resize it")
         counts.append(metrics.count(mask, *truth))
+        blobs = cv2.connectedComponents(mask.view(np.uint8))[1]
+        touching = np.bincount(blobs[truth[0]], minlength=blobs.max() + 1) > 0
+        on_object.append(metrics.count(mask & touching[blobs], *truth))
     per_frame = [metrics.mask_scores([count])["f"] for count in counts if count.moving]
-    return metrics.mask_scores(counts) | {"f_sd": float(np.std(per_frame)) if per_frame else np.nan}
+    deviation = float(np.std(per_frame)) if per_frame else np.nan
+    return metrics.mask_scores(counts) | {"f_sd": deviation, "f_on_object": metrics.mask_scores(on_object)["f"]}
 
 
 def evaluate(footage: Footage, config: Config, save_to: Path | None = None) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from japols_jax.media.reading import read_clip
 from japols_jax.media.scoring import score
 
 _CHECKOUT = Path(__file__).parents[2]
-_JAPOLS, _BASELINE = ("-m", "japols_jax"), ("-m", "experiments.benchmarks.opencv_baseline")
+JAPOLS, _BASELINE = ("-m", "japols_jax"), ("-m", "experiments.benchmarks.opencv_baseline")
 _SAVE = "--save", "masks,panorama"
 _TARGETS = {("default", "tennis"): 2.0, ("default", "street-pan-roll"): 4.0, ("fast", "street-pan-roll"): 10.0}
 
@@ -34,7 +34,7 @@ class _Process(NamedTuple):
     out: Path
 
 
-def _python(inputs: Inputs, *arguments: object, status: int = 0) -> _Process:
+def python(inputs: Inputs, *arguments: object, status: int = 0) -> _Process:
     """Run Python on the arguments, in which "OUT" stands for a new path."""
     folder, out = inputs.scratch / "cache", Path(tempfile.mkdtemp(dir=inputs.scratch), "out")
     words = [
@@ -54,11 +54,11 @@ def _python(inputs: Inputs, *arguments: object, status: int = 0) -> _Process:
     return _Process(seconds, peak, len(list(folder.glob("*-cache"))) - before, done.stderr, out)
 
 
-def _warm(work: str, clip: str, process: Callable[[], _Process]) -> tuple[Row, Path]:
+def warm(work: str, clip: str, process: Callable[[], _Process]) -> tuple[Row, Path]:
     """Run again if the first run had to compile. Gives the row and what the process wrote."""
     first = process()
-    warm = process() if first.compiled else first
-    return Row(work, clip, warm.seconds, max(first.seconds - warm.seconds, 0.0), warm.peak_mb), warm.out
+    last = process() if first.compiled else first
+    return Row(work, clip, last.seconds, max(first.seconds - last.seconds, 0.0), last.peak_mb), last.out
 
 
 def startup(inputs: Inputs) -> Iterator[Row]:
@@ -66,15 +66,15 @@ def startup(inputs: Inputs) -> Iterator[Row]:
 
     It needs the cache empty, and so comes before `commands`.
     """
-    python, clip = partial(_python, inputs), inputs.small
+    start, clip = partial(python, inputs), inputs.small
     for work, word, status in (("japols --help", "--help", 0), ("a usage error", "run", 2)):
-        process = python(*_JAPOLS, word, status=status)
-        log = python("-X", "importtime", *_JAPOLS, word, status=status).log
+        process = start(*JAPOLS, word, status=status)
+        log = start("-X", "importtime", *JAPOLS, word, status=status).log
         clean = not any(line.split("|")[-1].strip() == "jax" for line in log.splitlines())
         answers = "imports no JAX" if clean else "imports JAX"
         yield Row(work, "", process.seconds, peak_mb=process.peak_mb, answers=answers, agree=clean)
-    run = partial(python, *_JAPOLS, "run", clip.path, "--out", "OUT", *_SAVE)
-    yield _warm("run, first against warm", clip.name, run)[0]
+    run = partial(start, *JAPOLS, "run", clip.path, "--out", "OUT", *_SAVE)
+    yield warm("run, first against warm", clip.name, run)[0]
     frames = sum(1 for _ in read_clip(clip.path)) * 3 // 4
     process = run("--end", frames)
     row = Row(f"run, {frames} frames only", clip.name, process.seconds, peak_mb=process.peak_mb)
@@ -82,28 +82,28 @@ def startup(inputs: Inputs) -> Iterator[Row]:
 
 
 def commands(inputs: Inputs) -> Iterator[Row]:
-    japols, baseline = (partial(_python, inputs, *program) for program in (_JAPOLS, _BASELINE))
+    japols, baseline = (partial(python, inputs, *program) for program in (JAPOLS, _BASELINE))
     for clip in inputs.clips:
         theirs = baseline("masks", clip.path, "OUT")
         for preset in ("default",) if inputs.experiment.quick else ("default", "fast"):
             run = partial(japols, "run", clip.path, "--out", "OUT", "--preset", preset, *_SAVE)
-            row, out = _warm(f"run --preset {preset}", clip.name, run)
+            row, out = warm(f"run --preset {preset}", clip.name, run)
             target, answers = _TARGETS.get((preset, clip.name)), _masks_compared(clip, out, theirs.out)
             yield replace(row, peer="OpenCV baseline", peer_seconds=theirs.seconds, target=target, answers=answers)
-        yield _warm("score", clip.name, partial(japols, "score", out, clip.truth or theirs.out))[0]
+        yield warm("score", clip.name, partial(japols, "score", out, clip.truth or theirs.out))[0]
 
         theirs = baseline("klt", clip.path, "OUT")
-        row, out = _warm(
+        row, out = warm(
             "align", clip.name, partial(japols, "align", clip.path, "--out", "OUT", "--save", "transforms")
         )
         answers = _steps_compared(out, theirs.out)
         yield replace(row, peer="OpenCV KLT", peer_seconds=theirs.seconds, answers=answers)
 
-        row, model = _warm("fit", clip.name, partial(japols, "fit", clip.path, "--out", "OUT"))
+        row, model = warm("fit", clip.name, partial(japols, "fit", clip.path, "--out", "OUT"))
         yield row
-        yield _warm("apply", clip.name, partial(japols, "apply", model, clip.path, "--out", "OUT", *_SAVE))[0]
+        yield warm("apply", clip.name, partial(japols, "apply", model, clip.path, "--out", "OUT", *_SAVE))[0]
     if not inputs.experiment.quick:
-        yield _warm("demo", "", partial(japols, "demo", "--out", "OUT"))[0]
+        yield warm("demo", "", partial(japols, "demo", "--out", "OUT"))[0]
 
 
 def _masks_compared(clip: Input, ours: Path, theirs: Path) -> str:
