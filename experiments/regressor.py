@@ -5,7 +5,6 @@ python -m experiments.regressor --out DIR
 A clip under --data is learnt from its even frames and tested on its odd ones.
 """
 
-import time
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -79,11 +78,10 @@ def measure(visits: Visits, config: Config) -> dict[str, Any]:
     training, test = visits.open()
     model, methods, poses = pipeline.fit(training, config, progress=Stages()), {}, {}
     for name, method in METHODS.items():
-        began = time.process_time()
         results = list(
             pipeline.separate(model, test.frames, override(config, {"locating.method": method}), backgrounds=False)
         )
-        spent, poses[name] = time.process_time() - began, [result.pose for result in results]
+        poses[name] = [result.pose for result in results]
         errors = [
             corner_error(pose.scene_from_frame, reference, model.size)
             for pose, reference in zip(poses[name], poses["keyframes"], strict=True)
@@ -91,7 +89,6 @@ def measure(visits: Visits, config: Config) -> dict[str, Any]:
         methods[name] = score_masks(test, (result.mask for result in results)) | {
             "lost": np.mean([pose.status == "lost" for pose in poses[name]]),
             "within_a_pixel": np.mean(np.less(errors, 1)),
-            "cpu_ms_a_frame": 1000 * spent / len(results),
         }
     return {"methods": methods, "corner_error": unrefined(model, test, poses["keyframes"])}
 
@@ -100,7 +97,9 @@ def static_change(experiment: Experiment, visits: Visits) -> dict[str, Any]:
     """Figure 3, under both presets, with frames placed by keyframes."""
     (training, test), scores = visits.open(), {}
     shown = test.typical(3)
-    rows = [{f"unseen frame {position}": frame, "truth": truth} for position, frame, truth in shown]
+    rows: list[dict[str, Any]] = [
+        {f"unseen frame {position}": frame, "truth": truth} for position, frame, truth in shown
+    ]
     for preset in ("paper", "default"):
         model = pipeline.fit(training, override(experiment.preset(preset), {"locating.method": "keyframes"}))
         results = list(pipeline.separate(model, test.frames))
@@ -123,9 +122,9 @@ def run(experiment: Experiment) -> None:
         name: experiment.resumed([visits, config], partial(measure, visits, config)) for name, visits in scenes.items()
     }
     print_table(
-        ["scene", "placed by", "F", "lost", "within 1 pixel of keyframes", "CPU ms a frame"],
+        ["scene", "placed by", "F", "lost", "within 1 pixel of keyframes"],
         (
-            [scene, name, f_cell(row), row["lost"], row["within_a_pixel"], round(row["cpu_ms_a_frame"])]
+            [scene, name, f_cell(row), row["lost"], row["within_a_pixel"]]
             for scene, result in scores.items()
             for name, row in result["methods"].items()
         ),

@@ -13,7 +13,7 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from japols_jax.errors import InputError
-from japols_jax.geometry.homography import lattice, magnification, transform_points
+from japols_jax.geometry.homography import Shape, lattice, magnification, transform_points
 from japols_jax.geometry.lie import aff2_exp, aff2_log
 from japols_jax.locating.pretrained import starting_weights
 from japols_jax.locating.regressing import PoseNetwork, Weights, network_input, thumbnail, unit_from_pixel
@@ -54,7 +54,7 @@ class Examples:
 
     def __init__(self, model: Model, config: LocatingConfig) -> None:
         self.input_shape, self._batch, shelf = working_shape(model.shape, config.lines), config.batch, Shelf()
-        planes, poses = zip(*map(_affine_poses, model.samples), strict=True)
+        planes, poses = zip(*(_affine_poses(samples, model.shape) for samples in model.samples), strict=True)
         self.scene_from_plane, self.frame_from_plane = np.stack(planes), np.concatenate(poses)
         samples = (sample for scene in model.samples for sample in scene)
         self._thumbnails = [shelf.put(thumbnail(sample.colour.get(), self.input_shape)) for sample in samples]
@@ -84,9 +84,9 @@ class Examples:
         return picture
 
 
-def _affine_poses(samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
+def _affine_poses(samples: Sequence[Sample], shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     """The middle sample's plane, and the affine `frame_from_plane` nearest to each pose: exact in the paper's chart."""
-    shape, middle = samples[0].colour.shape[:2], samples[len(samples) // 2].scene_from_frame
+    middle = samples[len(samples) // 2].scene_from_frame
     unit = unit_from_pixel(shape)
     middle_from_frames = np.linalg.solve(middle, [sample.scene_from_frame for sample in samples])
     points = transform_points(unit, lattice(shape, 4))
@@ -130,7 +130,7 @@ def _train(
         optax.adam(schedule),
         standardised,
         config.steps,
-        checkpoint=checkpoint and Checkpoint(checkpoint, run),
+        checkpoint=Checkpoint(checkpoint, run) if checkpoint else None,
         progress=progress,
         stage="training the regressor",
     ).params
