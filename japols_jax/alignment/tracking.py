@@ -36,6 +36,8 @@ LEAST_SPREAD = 0.6
 """A moving camera renews a keyframe whose agreeing points have shrunk to this share of their area."""
 HUDDLED = 0.5
 """Agreeing points that spread over less than this share of the frame may all lie on the subject."""
+JERK = 6.0
+"""Pixels by which a step may differ from the last without needing proof."""
 UNDECIDED = 0.6
 LEARNING = 0.15
 """How fast a point's belief follows whether it agrees with the camera."""
@@ -182,9 +184,12 @@ class _Shot:
             rival = max((self._attempt(nearest, frame, step) for step in (self.step, shift)), key=_merit)
             best = rival if best is None or (rival and rival.widespread and best.found.error > TOLERANCE / 2) else best
         if best and not best.widespread and likeness > SAME_SHOT:
-            # In a fast pan only the subject may be sharp, so huddled points must line up the thumbnails too.
+            # In a fast pan only the subject may be sharp. So huddled points cannot jerk the camera round,
+            # unless that lines up the thumbnails too.
             step = np.linalg.solve(self.scene_from_previous, best.scene_from_frame)
-            best = best if correlation_at(self.previous.view.grey, frame.view.grey, step) > correlation - 0.03 else None
+            jerk = _distance(np.linalg.solve(self.step, step), frame.view.shape) > JERK
+            if jerk and correlation_at(self.previous.view.grey, frame.view.grey, step) < correlation - 0.03:
+                best = None
         if best and (best.found.agreement > SURE or likeness > SIMILAR):
             return best
         return shift if likeness > SAME_SHOT else None

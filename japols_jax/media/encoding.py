@@ -42,7 +42,9 @@ class _Writer:
         self._start: float | None = None
         self._last, self._duration = -1, round(1 / rate / TICK)
         # Without B-frames packets leave in display order, so a variable rate survives in every player.
-        codec, options = ("prores_aw", {}) if alpha else ("libx264", {"preset": "veryfast", "crf": "17", "bf": "0"})
+        # With AVX-512, x264 repeats its output only in the CPU-independent mode.
+        h264 = {"preset": "veryfast", "crf": "17", "bf": "0", "x264-params": "cpu-independent=1"}
+        codec, options = ("prores_aw", {}) if alpha else ("libx264", h264)
         stream = container.add_stream(codec, Fraction(rate).limit_denominator(1001), options)
         stream.height, stream.width = shape if alpha else (side + side % 2 for side in shape)
         stream.pix_fmt = "yuva444p10le" if alpha else "yuv420p"

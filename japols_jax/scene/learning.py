@@ -9,6 +9,8 @@ import numpy as np
 
 from japols_jax.alignment.tracking import Fix
 from japols_jax.config import Config
+from japols_jax.foreground import judging
+from japols_jax.foreground.motion import unsuspected
 from japols_jax.geometry.homography import resize
 from japols_jax.progress import Progress
 from japols_jax.scene.atlas import Atlas, learn_atlas
@@ -17,24 +19,43 @@ from japols_jax.scene.samples import Sample
 from japols_jax.scene.separating import cleanliness, weigh
 from japols_jax.scene.survey import Survey
 from japols_jax.shelf import Deferred, Shelf, Stored
+from japols_jax.streams import in_parallel
+
+LARGE_MOVER = 0.12
+"""The share of a frame in motion from which a mover counts as large."""
 
 
 def learn(seen: Survey, config: Config, progress: Progress) -> tuple[Model, list[Fix]]:
     """The model, and where its alignment puts each frame."""
-    atlas, fixes = learn_atlas(seen.samples, seen.fixes, config, progress)
+    shelf, samples = Shelf(), seen.samples
+    if config.atlas.exclude_foreground and config.foreground.method == "network":
+        samples = list(
+            in_parallel(lambda sample: _completed(sample, seen.sample_maps[sample.index], config, shelf), samples)
+        )
+    atlas, fixes = learn_atlas(samples, seen.fixes, config, progress)
     paths = np.array(
         [np.full((3, 3), np.nan) if fix.scene_from_frame is None else fix.scene_from_frame for fix in fixes]
     )
-    shelf = Shelf()
 
     def finished(sample: Sample) -> Sample:
         # Few samples are ever painted, so each waits for its mask until then.
         clean = partial(_clean, sample, seen.sample_maps[sample.index], fixes[sample.index], atlas, config)
         return replace(sample, scene_from_frame=paths[sample.index], clean=Deferred(shelf, clean))
 
-    samples = [list(map(finished, group)) for _, group in groupby(seen.samples, lambda sample: sample.scene)]
+    scenes = [list(map(finished, group)) for _, group in groupby(seen.samples, lambda sample: sample.scene)]
     cuts = np.flatnonzero(np.diff([fix.scene for fix in fixes])) + 1
-    return Model(config, seen.size, seen.shape, atlas, samples, np.split(paths, cuts), seen.overlay), fixes
+    return Model(config, seen.size, seen.shape, atlas, scenes, np.split(paths, cuts), seen.overlay), fixes
+
+
+def _completed(sample: Sample, maps: Stored, config: Config, shelf: Shelf) -> Sample:
+    """The sample with a large mover ruled out whole: flow misses its plain inside, which the network fills in."""
+    motion = maps.get()
+    if np.mean(unsuspected(motion) < 128) < LARGE_MOVER:
+        return sample
+    colour, clean = sample.colour.get(), sample.clean.get()
+    odds = judging.log_odds(colour, motion, colour, np.zeros((*clean.shape, 2), np.uint8), False, config.foreground)
+    covered = cv2.dilate(resize((odds > 0) * np.uint8(255), clean.shape), None) > 0
+    return replace(sample, clean=shelf.put(np.where(covered, np.minimum(clean, 1), clean)))
 
 
 def _clean(sample: Sample, maps: Stored, fix: Fix, atlas: Atlas, config: Config) -> np.ndarray:

@@ -175,8 +175,9 @@ def _compress(images: np.ndarray, quality: int) -> None:
 
     video = io.BytesIO()
     with av.open(video, "w", format="h264") as container:
-        # One thread, because the encoder's output depends on their number.
-        stream = container.add_stream("libx264", 30, options={"crf": str(quality), "preset": "faster", "threads": "1"})
+        # Otherwise the encoder's output depends on the number of threads, and with AVX-512 on chance.
+        repeatable = {"threads": "1", "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", 30, options={"crf": str(quality), "preset": "faster"} | repeatable)
         stream.height, stream.width = images.shape[1:3]
         for image in images:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
