@@ -29,17 +29,18 @@ def resized(config: Config, scale: float) -> Config:
     height, width = (round(side * scale) for side in pols.domain)
     stride = min(pols.stride[0], height // 2), min(pols.stride[1], width // 2)
     # A frame cannot cover most of a domain larger than itself, so there it need only lie mostly inside.
-    area = max(scale, 1) ** 2
-    shares = {
-        "training_coverage": pols.training_coverage / area,
-        "projection_coverage": pols.projection_coverage / area,
-    }
-    return replace(config, pols=replace(pols, domain=(height, width), stride=stride, **shares))
+    training, projection = (share / max(scale, 1) ** 2 for share in (pols.training_coverage, pols.projection_coverage))
+    pols = replace(
+        pols, domain=(height, width), stride=stride, training_coverage=training, projection_coverage=projection
+    )
+    return replace(config, pols=pols)
 
 
 def measure(footage: Footage, config: Config) -> dict[str, Any]:
+    learn = partial(pipeline.run, footage.frames, config, backgrounds=False)
+    learn()  # Compiling for a new size would cost more time and memory than the size itself.
     began = time.process_time()
-    (model, separations), peak = with_peak_memory(partial(pipeline.run, footage.frames, config, backgrounds=False))
+    (model, separations), peak = with_peak_memory(learn)
     learning, charts = time.process_time() - began, model.atlas.charts
     parts = [part for chart in charts for part in chart.subspaces.values()]
     return score_masks(footage, (separation.mask for separation in separations)) | {

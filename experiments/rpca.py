@@ -6,7 +6,7 @@ python -m experiments.rpca --data DAVIS/tennis --data DAVIS/stroller --out DIR
 from experiments.common import Experiment, bar_chart, f_cell, launch, print_table
 from japols_jax.config import override
 
-LEARNERS = {
+LEARNERS: dict[str, dict[str, object]] = {
     "TGA": {"pols.learner": "tga", "pols.k": 5, "pols.trim": 0.8},
     "denoising RPCA": {"pols.learner": "rpca"},
     "Candès's PCP": {"pols.learner": "pcp"},

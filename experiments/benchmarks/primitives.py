@@ -147,7 +147,7 @@ def _largest_angle(ours: Any, theirs: np.ndarray) -> float:
 
 def _planted(random: np.random.Generator, count: int, length: int) -> np.ndarray:
     """Five directions of falling strength, and a little noise."""
-    weights = random.standard_normal((count, 5), np.float32) * np.float32([1, 0.8, 0.6, 0.5, 0.4])
+    weights = random.standard_normal((count, 5), np.float32) * np.array([1, 0.8, 0.6, 0.5, 0.4], np.float32)
     directions, noise = (random.standard_normal((rows, length), np.float32) for rows in (5, count))
     return weights @ directions + 0.05 * noise
 
