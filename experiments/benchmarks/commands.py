@@ -93,9 +93,7 @@ def commands(inputs: Inputs) -> Iterator[Row]:
         yield warm("score", clip.name, partial(japols, "score", out, clip.truth or theirs.out))[0]
 
         theirs = baseline("klt", clip.path, "OUT")
-        row, out = warm(
-            "align", clip.name, partial(japols, "align", clip.path, "--out", "OUT", "--save", "transforms")
-        )
+        row, out = warm("align", clip.name, partial(japols, "align", clip.path, "--out", "OUT", "--save", "transforms"))
         answers = _steps_compared(out, theirs.out)
         yield replace(row, peer="OpenCV KLT", peer_seconds=theirs.seconds, answers=answers)
 
