@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-WORKERS = min(os.cpu_count() or 1, 8)
+WORKERS = min((os.cpu_count() or 1) + 1, 8)
+"""One more than the cores, since a thread often waits for XLA or for the interpreter."""
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

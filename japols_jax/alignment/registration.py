@@ -108,15 +108,20 @@ def follow_points(fixed: Anchor, image: np.ndarray, guess: np.ndarray) -> tuple[
     return visible, targets
 
 
-def register(fixed: Anchor, image: np.ndarray, guess: np.ndarray) -> Registration | None:
-    """Refine the `anchor_from_frame` in `guess` for the relief `image`. None if nothing fits."""
+def register(fixed: Anchor, image: np.ndarray, guess: np.ndarray, *, trusted: bool = False) -> Registration | None:
+    """Refine the `anchor_from_frame` in `guess` for the relief `image`. None if nothing fits.
+
+    Where the points leave it open, as in a strip, the result leans to a `trusted` guess, and otherwise to a similarity.
+    """
     visible, targets = follow_points(fixed, image, guess)
     points, votes, found = fixed.points[visible], fixed.votes[visible], ~np.isnan(targets[:, 0])
     if found.sum() < FEWEST_POINTS:
         return None
     shifts = transform_points(guess, targets[found]) - points[found]
     start = _dominant_motion(points[found], shifts, votes[found])
-    anchor_from_frame = _fit_homography(targets[found], points[found], votes[found], start, image.shape)
+    base = guess if trusted else np.eye(3)
+    sources = transform_points(base, targets[found])
+    anchor_from_frame = _fit_homography(sources, points[found], votes[found], start, fixed.relief.shape) @ base
     misses = np.linalg.norm(transform_points(anchor_from_frame, targets) - points, axis=-1)
     misses[np.isnan(misses)] = np.inf
     agree = misses < TOLERANCE

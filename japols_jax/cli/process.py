@@ -10,11 +10,10 @@ from typing import NoReturn
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def one_thread_a_program() -> None:
-    """Have XLA run each program on the thread that calls it, for work that is spread by frame. JAX must load later."""
-    if "jax" not in sys.modules:
+def keep_programs_whole() -> None:
+    """On two cores that other frames already fill, splitting each small XLA program costs more than it gains."""
+    if (os.cpu_count() or 1) <= 2 and "jax" not in sys.modules:
         os.environ.setdefault("PJRT_NPROC", "1")
-        os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")
 
 
 def run_alone(main: Callable[[], int]) -> NoReturn:
@@ -22,6 +21,8 @@ def run_alone(main: Callable[[], int]) -> NoReturn:
     # Frames are already spread over the cores, so threads within one small operation would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
+    # Threads give up the interpreter in OpenCV often enough; forcing more switches only costs.
+    sys.setswitchinterval(0.05)
     gc.set_threshold(200_000)
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         # Otherwise each frame-sized array is mapped afresh, and faulted in page by page.

@@ -15,7 +15,6 @@ from japols_jax.geometry.homography import (
     coverage,
     inside,
     magnification,
-    resample,
     resize,
     transform_points,
 )
@@ -87,12 +86,11 @@ class Landmarks:
         seen = np.flatnonzero(inside(expected, view.shape, WINDOW / 2))
         # A point behind a letterbox bar, or in what the user ignores, is no witness either way.
         seen = seen[view.usable[tuple(expected[seen, ::-1].astype(int).T)] > 0]
-        # Where points fill only a strip, `register` leans to a similarity. Warped first, it leans to the guess.
-        warped = resample(image, frame_from_sample, self.shape)
-        found = register(replace(fixed, points=fixed.points[seen], votes=fixed.votes[seen]), warped, np.eye(3))
+        witnesses = replace(fixed, points=fixed.points[seen], votes=fixed.votes[seen])
+        found = register(witnesses, image, np.linalg.inv(frame_from_sample), trusted=True)
         if found is None or (found.misses < TOLERANCE).sum() < FEWEST_WITNESSES:
             return None
-        sample_from_frame = found.anchor_from_frame @ np.linalg.inv(frame_from_sample)
+        sample_from_frame = found.anchor_from_frame
         zoom = float(magnification(sample_from_frame, view.shape))
         shared = (
             coverage(sample_from_frame, view.shape, self.shape),

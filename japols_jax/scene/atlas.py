@@ -26,13 +26,16 @@ from japols_jax.geometry.homography import (
 )
 from japols_jax.progress import Progress
 from japols_jax.scene.charts import Chart, learn_chart
-from japols_jax.scene.exposure import UNCHANGED, expose, match_exposure, undo
+from japols_jax.scene.exposure import UNCHANGED, expose, match_exposure, tone_matched, undo
 from japols_jax.scene.layout import canvas_shape, fitness, place_charts
 from japols_jax.scene.samples import Sample
 from japols_jax.scene.stacking import UNPROVEN
 from japols_jax.shelf import Shelf
 from japols_jax.streams import in_parallel
 from japols_jax.subspaces import pols
+
+SETTLED = 12
+"""The tracker drifts too little within this many frames of an aligned sample for a refinement to help."""
 
 
 @dataclass(frozen=True)
@@ -85,13 +88,19 @@ class Atlas:
         )
 
     def expect(
-        self, colour: np.ndarray, clean: np.ndarray, scene: int, scene_from_frame: np.ndarray, config: Config
+        self,
+        colour: np.ndarray,
+        clean: np.ndarray,
+        scene: int,
+        scene_from_frame: np.ndarray,
+        config: Config,
+        settled: bool = False,
     ) -> Expectation:
         """Project a frame on the subspaces that it overlaps, fitting where the coarse uint8 map `clean` is high."""
         shape, index = colour.shape[:2], self.chart_for(scene, scene_from_frame, colour.shape[:2])
         chart, canvas = self._open(index), self.charts[index].shape
         chart_from_frame = self._chart_from_scene[index] @ scene_from_frame
-        if config.alignment.refine:
+        if config.alignment.refine and not settled:
             refine = _refine_by_sift if config.alignment.matcher == "sift" else _refine_by_tracks
             chart_from_frame = refine(chart, cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), chart_from_frame)
         frame_from_chart = np.linalg.inv(chart_from_frame)
@@ -99,19 +108,21 @@ class Atlas:
         grid_from_cells = resizing(canvas, chart.quality.shape) @ chart_from_frame @ resizing(clean.shape, shape)
         quality, exposure = resample(chart.quality, grid_from_cells, clean.shape, extend=False), UNCHANGED
         quality[resample(chart.modelled, grid_from_cells, clean.shape, extend=False) < 200] = 0
+        small, shared = resize(colour, clean.shape), (clean > 127) & (quality[..., 1] > 0)
         if config.atlas.match_exposure:
-            sketch = resample(chart.sketch, grid_from_cells, clean.shape)
-            exposure = match_exposure(resize(colour, clean.shape), sketch, (clean > 127) & (quality[..., 1] > 0))
+            exposure = match_exposure(small, resample(chart.sketch, grid_from_cells, clean.shape), shared)
         seen = resample(clean, resizing(shape, clean.shape) @ frame_from_chart, canvas, extend=False) > 127
         projected = pols.project(
             chart.subspaces(), resample(expose(colour, exposure), frame_from_chart, canvas), seen, config.pols
         )
         background = expose(resample(np.asarray(projected), chart_from_frame, shape, cubic=True), undo(exposure))
+        if config.atlas.match_exposure:
+            background = tone_matched(background, resize(background, clean.shape), small, shared)
         return Expectation(background, quality, np.linalg.solve(self._chart_from_scene[index], chart_from_frame))
 
 
 def _refine_by_tracks(chart: _OpenChart, grey: np.ndarray, chart_from_frame: np.ndarray) -> np.ndarray:
-    found = register(chart.anchor, relief(grey), chart_from_frame)
+    found = register(chart.anchor, relief(grey), chart_from_frame, trusted=True)
     return found.anchor_from_frame if found and found.agreement > SURE else chart_from_frame
 
 
@@ -168,6 +179,7 @@ def learn_atlas(
             placed = placements[atlas.chart_for(fix.scene, fix.scene_from_frame, shape)]
             nearest = min(placed, key=lambda other: abs(other - index))
             sample_from_frame = np.linalg.solve(fixes[nearest].scene_from_frame, fix.scene_from_frame)
-            fix = replace(fix, scene_from_frame=placed[nearest] @ sample_from_frame)
+            settled = abs(nearest - index) <= SETTLED and config.alignment.matcher == "tracks"
+            fix = replace(fix, scene_from_frame=placed[nearest] @ sample_from_frame, settled=settled)
         moved.append(fix)
     return atlas, moved

@@ -162,8 +162,8 @@ def fill(image: np.ndarray, known: np.ndarray) -> np.ndarray:
     pyramid = [sums.astype(np.float32)]
     while min(pyramid[-1].shape[:2]) > 1:
         pyramid.append(cv2.pyrDown(pyramid[-1]))
-    guess: np.ndarray = pyramid.pop()
-    guess = np.broadcast_to(255 * guess.sum((0, 1)) / max(guess[..., 3].sum(), 1e-6), guess.shape).copy()
+    top = pyramid.pop()
+    guess: np.ndarray = np.broadcast_to(255 * top.sum((0, 1)) / max(top[..., 3].sum(), 1e-6), top.shape).copy()
     for level in pyramid[::-1]:
         level = level / np.maximum(level[..., 3:] / 255, 0.5)
         guess = level + (1 - level[..., 3:] / 255) * cv2.pyrUp(guess, dstsize=level.shape[1::-1])

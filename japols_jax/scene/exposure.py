@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 FEWEST_PIXELS = 30
+_BAND = 8
 UNCHANGED = np.array([[1.0, 1.0, 1.0], [0.0, 0.0, 0.0]])
 
 
@@ -50,3 +51,22 @@ def fading_gains(image: np.ndarray, reference: np.ndarray, shared: np.ndarray, r
     )
     steadying = 8 * near + 1e-3
     return ((target + steadying) / (source + steadying)).clip(0.4, 2.5) ** (0.92 * near / (near + 0.02))
+
+
+def tone_matched(image: np.ndarray, small: np.ndarray, reference: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """`image` bent by the tone curve that takes its `small` copy to `reference` on the `shared` pixels.
+
+    It makes up for what a gain cannot: highlights and shadows that were clipped at another exposure.
+    """
+    source, target = (
+        cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)[shared].astype(np.int32) for picture in (small, reference)
+    )
+    # One sort puts each band of brightness together, with its differences in order.
+    ranked = np.sort(source // _BAND * 512 + target - source + 256)
+    bounds = np.searchsorted(ranked, np.arange(256 // _BAND + 1) * 512)
+    filled = np.diff(bounds) > max(0.01 * len(ranked), FEWEST_PIXELS)
+    medians = ranked[(bounds[:-1] + bounds[1:])[filled] // 2] % 512 - 256
+    if np.abs(medians).max(initial=0) < 4:
+        return image
+    curve = np.arange(256) + np.interp(np.arange(256), (np.flatnonzero(filled) + 0.5) * _BAND, medians)
+    return cv2.LUT(image, curve.clip(0, 255).round().astype(np.uint8))

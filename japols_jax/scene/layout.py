@@ -19,9 +19,9 @@ from japols_jax.geometry.homography import (
 )
 from japols_jax.scene.samples import Sample
 
-HELD = 0.96
+HELD = 0.94
 """A chart serves the frames of which it holds this share."""
-MOST_ZOOM = 1.3
+MOST_ZOOM = 1.4
 LOOK_AHEAD, MOST_CANDIDATES = 400, 40
 
 

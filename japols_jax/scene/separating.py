@@ -34,7 +34,7 @@ def weigh(
     clean, cells = unsuspected(maps), (resize(usable * np.uint8(255), maps.shape) == 255).view(np.uint8)
     if not cells.all():
         maps, clean = maps * cv2.erode(cells, None, iterations=2).view(np.int8)[..., None], clean * cells
-    expected = atlas.expect(colour, clean, fix.scene, fix.scene_from_frame, config)
+    expected = atlas.expect(colour, clean, fix.scene, fix.scene_from_frame, config, fix.settled)
     quality = expected.quality * cv2.merge([cells, cells])
     odds = judging.log_odds(colour, maps, expected.background, quality, new_footage, config.foreground)
     odds[~usable] = -judging.CERTAIN

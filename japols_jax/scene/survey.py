@@ -17,7 +17,6 @@ from japols_jax.foreground.overlays import OverlayFinder
 from japols_jax.geometry.homography import Shape, rescaled, resize
 from japols_jax.scene.samples import Candidate, Sample, Sampler
 from japols_jax.shelf import Shelf, Stored
-from japols_jax.streams import ahead
 
 MOST_REMEMBERED = 12_000
 """A longer clip has its flow measured again in the second pass, which bounds the temporary file at about 2 GB."""
@@ -45,7 +44,7 @@ def survey(frames: Iterable[Tracked], config: Config) -> Survey:
     sampler = Sampler(shelf, config.atlas.sample_stride, config.atlas.samples_per_place)
     maps: list[Stored] = []
     summaries: dict[int, Stored] = {}
-    for frame in measure_motion(ahead(path.record(frames)), config.foreground):
+    for frame in measure_motion(path.record(frames), config.foreground):
         sampler.offer(frame)
         overlays.watch(frame.tracked)
         summaries[frame.tracked.view.index] = shelf.put(pauses.summarise(frame.maps))
