@@ -96,7 +96,10 @@ class Atlas:
         config: Config,
         settled: bool = False,
     ) -> Expectation:
-        """Project a frame on the subspaces that it overlaps, fitting where the coarse uint8 map `clean` is high."""
+        """Project a frame on the subspaces that it overlaps, fitting where the coarse uint8 map `clean` is high.
+
+        The pose is refined first, unless it is `settled`.
+        """
         shape, index = colour.shape[:2], self.chart_for(scene, scene_from_frame, colour.shape[:2])
         chart, canvas = self._open(index), self.charts[index].shape
         chart_from_frame = self._chart_from_scene[index] @ scene_from_frame

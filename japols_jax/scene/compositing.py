@@ -96,8 +96,9 @@ class Painting:
         """The uint8 picture, and the float32 weight that went into each of its pixels."""
         total = self._sum[: self.surface.shape[0], : self.surface.shape[1]]
         weight = cv2.extractChannel(total, 3)
-        divisor = cv2.merge([np.maximum(weight, 1e-6)] * 4)
-        return cv2.cvtColor(cv2.divide(total, divisor, dtype=cv2.CV_8U), cv2.COLOR_RGBA2RGB), weight
+        divisor = np.maximum(weight, 1e-6)
+        planes = [cv2.divide(cv2.extractChannel(total, channel), divisor, dtype=cv2.CV_8U) for channel in range(3)]
+        return cv2.merge(planes), weight
 
     def _add(
         self, sample: Sample, exposure: np.ndarray, gains: np.ndarray | None, take: np.ndarray, box: Box, pixels: float
@@ -159,7 +160,7 @@ def outline(scene_from_frame: np.ndarray, shape: Shape) -> np.ndarray:
 def fill(image: np.ndarray, known: np.ndarray) -> np.ndarray:
     """A smooth guess at `image` from its boolean `known` part: each gap takes the narrowest blur that spans it."""
     sums = resize(cv2.merge([*cv2.split(image * known[..., None]), known * np.uint8(255)]), cells(known.shape))
-    pyramid = [sums.astype(np.float32)]
+    pyramid: list[np.ndarray] = [sums.astype(np.float32)]
     while min(pyramid[-1].shape[:2]) > 1:
         pyramid.append(cv2.pyrDown(pyramid[-1]))
     top = pyramid.pop()

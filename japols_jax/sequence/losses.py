@@ -4,6 +4,7 @@ Homographies take a later image to the one before it. The distance between two i
 places to which they take some points, in pixels, because a matrix's raw entries barely see perspective.
 """
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +21,7 @@ def photometric_loss(
     Both are standardised over the overlap, so that neither exposure nor contrast counts. With a `knee` k, each
     residual r costs k log(1 + r / k), which lets go of vehicles. Images that do not overlap cost 0.
     """
+    chex.assert_shape([earlier, later, earlier_from_later], [(None, None), (None, None), (3, 3)])
     fixed = later[::2, ::2]
     y, x = (2 * jax.lax.broadcasted_iota(np.float32, fixed.shape, axis) for axis in range(2))
     x, y = project(earlier_from_later, x, y)
@@ -61,6 +63,7 @@ def spatial_regulariser(homographies: jax.Array, frame_from_patch: jax.Array, po
     Takes (patches, time, 3, 3) homographies, each in its patch's pixels, the (patches, 3, 3) places of two or more
     patches, and (n, 2) points of the frame.
     """
+    chex.assert_shape([homographies, points], [(len(frame_from_patch), None, 3, 3), (None, 2)])
     in_frame = conjugated(homographies, frame_from_patch[:, None])
     first, second = np.triu_indices(len(homographies), 1)
     return _distance(in_frame[first], in_frame[second], points)
@@ -73,11 +76,13 @@ def scale_regulariser(
 
     `points` are (n, 2) in the patch.
     """
+    chex.assert_equal_shape([of_patch, of_enlarged])
     return _distance(of_patch, conjugated(of_enlarged, patch_from_enlarged), points)
 
 
 def steady_regulariser(homographies: jax.Array, points: jax.Array) -> jax.Array:
     """R_t1: the mean distance between consecutive ones of two or more (time, 3, 3) homographies."""
+    chex.assert_axis_dimension_gt(homographies, 0, 1)
     return _distance(homographies[:-1], homographies[1:], points)
 
 
@@ -87,6 +92,8 @@ def chained_regulariser(images: jax.Array, homographies: jax.Array, knee: float 
     Takes (n + 1, h, w) images and the (n, 3, 3) homographies between them, n ≥ 2. A bias too small to see between
     neighbours adds up along the chain.
     """
+
+    chex.assert_shape(homographies, (len(images) - 1, 3, 3))
 
     def extend(chain: jax.Array, link: jax.Array) -> tuple[jax.Array, jax.Array]:
         return product(chain, link), product(chain, link)
