@@ -93,8 +93,10 @@ def another_day(rng, clip, index, background, quality):
     return frame, truth, background, quality
 
 
-def render_examples(folder: Path, seeds: range, photos: list[np.ndarray]) -> list[np.ndarray]:
-    def render(seed: int) -> np.ndarray:
+def render_examples(folder: Path, seeds: range, photos: list[np.ndarray]) -> list[tuple[Path, int]]:
+    """Each example's file and row."""
+
+    def render(seed: int) -> Path:
         path = folder / f"{seed}.npy"
         if not path.exists():
             with atomic(path) as temporary, temporary.open("wb") as file:

@@ -1,7 +1,7 @@
-"""Dealing charts and frames out over devices, and over the processes of `jax.distributed`.
+"""Dealing charts and frames out over the processes of `jax.distributed`.
 
 Every process surveys the whole clip, so all know the same jobs and none has to hand them out. What passes between
-processes is JSON and plain arrays, never a pickle. With one process and one device, nothing here does anything.
+processes is JSON and plain arrays, never a pickle. With one process, nothing here does anything.
 """
 
 import io
@@ -9,8 +9,7 @@ import json
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
-from itertools import accumulate, cycle, islice
+from itertools import accumulate, islice
 from typing import Any, TypeVar, cast
 
 import jax
@@ -27,7 +26,6 @@ from japols_jax.shelf import Shelf, Stored
 from japols_jax.views import View
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 Learnt = tuple[Chart, dict[int, np.ndarray]]
 
 OTHER_FOOTAGE = "see different footage: give all the same files, on machines of one kind"
@@ -35,25 +33,6 @@ _PIECE = 1 << 18
 """Bytes travel in pieces of one size, so that one compiled program carries them all."""
 _SETTLING = 24
 """Motion maps remember earlier frames by a factor of 0.7 each, which after this many is far below their rounding."""
-
-
-def on_devices(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
-    """`function`, with each call's JAX work on the next of this process's devices."""
-    if jax.local_device_count() == 1:
-        return function
-    devices = cycle(jax.local_devices())
-
-    def placed(item: Item) -> Result:
-        with jax.default_device(next(devices)):
-            return function(item)
-
-    return placed
-
-
-def once_per_device(load: Callable[[], Result]) -> Callable[[], Result]:
-    """`load`, remembered for each device of `on_devices`, so that its arrays are not copied over at every use."""
-    loaded = cache(lambda device: load())
-    return lambda: loaded(jax.default_device.value)
 
 
 def own_jobs(jobs: Sequence[Item], samples: Sequence[Sample], fixes: Sequence[Fix]) -> Sequence[Item]:

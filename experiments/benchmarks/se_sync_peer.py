@@ -26,9 +26,3 @@ def prepare(graph: PoseGraph) -> Callable[[], np.ndarray]:
         return to_matrices(np.exp(1j * angle), x + 1j * y)
 
     return solve
-
-
-def lago_lm(graph: PoseGraph) -> tuple[np.ndarray, float]:
-    """GTSAM's (nodes, 3, 3) `world_from_node` poses, and their cost in SE-Sync's objective."""
-    poses = prepare(graph)()
-    return poses, graph.cost(poses)

@@ -6,8 +6,8 @@ import cv2
 import jax
 import numpy as np
 
-from japols_jax.cluster import once_per_device
 from japols_jax.config import ForegroundConfig
+from japols_jax.devices import once_per_device
 from japols_jax.foreground import network
 from japols_jax.foreground.evidence import gather
 from japols_jax.geometry.homography import resize

@@ -14,6 +14,7 @@ from japols_jax.alignment.pairwise import Features, describe, match
 from japols_jax.alignment.registration import Anchor, anchor, register, relief
 from japols_jax.alignment.tracking import SURE, Fix
 from japols_jax.config import Config
+from japols_jax.devices import on_devices, once_per_device
 from japols_jax.geometry.homography import (
     Shape,
     centre,
@@ -51,7 +52,7 @@ class Expectation:
 
 class _OpenChart:
     def __init__(self, chart: Chart) -> None:
-        self.subspaces, self.quality = cluster.once_per_device(chart.open), chart.quality.get()
+        self.subspaces, self.quality = once_per_device(chart.open), chart.quality.get()
         mean = np.asarray(self.subspaces().mean_image)
         self.sketch, self.grey = resize(mean, self.quality.shape), cv2.cvtColor(mean, cv2.COLOR_RGB2GRAY)
         self.modelled = cv2.compare(self.quality[..., 1], 0, cv2.CMP_GT)
@@ -171,7 +172,7 @@ def learn_atlas(
         )
         jobs += [(scene, plane) for plane in planes]
     own = cluster.own_jobs(jobs, samples, fixes)
-    learning = in_parallel(cluster.on_devices(lambda job: learn_chart(by_scene[job[0]], job[1], config, shelf)), own)
+    learning = in_parallel(on_devices(lambda job: learn_chart(by_scene[job[0]], job[1], config, shelf)), own)
     learnt = cluster.all_charts(progress(learning, "learning the scene", len(own)), len(jobs), shelf)
     charts, placements = zip(*learnt, strict=True)
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from japols_jax.alignment.camera_path import as_pose
 from japols_jax.alignment.tracking import Fix, Tracked
-from japols_jax.cluster import on_devices
 from japols_jax.config import Config
+from japols_jax.devices import on_devices
 from japols_jax.foreground import judging, masks
 from japols_jax.foreground.masks import Judged
 from japols_jax.foreground.motion import Moving, linked, unsuspected
