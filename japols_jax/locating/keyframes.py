@@ -9,7 +9,7 @@ import numpy as np
 from japols_jax.alignment.loops import homography_from_matches
 from japols_jax.alignment.pairwise import Features, describe
 from japols_jax.geometry.homography import resize, resizing, transform_points
-from japols_jax.locating.landmarks import Guess, Landmarks, Sighting, grey_and_clean, remoteness
+from japols_jax.locating.landmarks import LEAST_CLEAN, Guess, Landmarks, Sighting, remoteness
 from japols_jax.scene.samples import Sample
 from japols_jax.views import View, working_shape
 
@@ -27,7 +27,7 @@ class Keyframes:
 
     def __init__(self, landmarks: Landmarks) -> None:
         self._landmarks = landmarks
-        self._features = cache(lambda sample: describe(*grey_and_clean(sample), FEATURES))
+        self._features = cache(_describe)
 
     def propose(self, view: View, last: Sighting | None, step: np.ndarray | None) -> Iterator[Guess]:
         """Guesses, the cheapest first, given the `last` frame that was placed and the camera's `step` up to it."""
@@ -80,3 +80,8 @@ def _match(a: Features, b: Features) -> tuple[np.ndarray, np.ndarray]:
     squared[rows, nearest] = np.inf
     distinct = best < _RATIO**2 * squared.min(1)
     return a.points[distinct], b.points[nearest[distinct]]
+
+
+def _describe(sample: Sample) -> Features:
+    grey, clean = sample.grey_and_clean(LEAST_CLEAN)
+    return describe(grey, clean, FEATURES)

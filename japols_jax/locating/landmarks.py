@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from japols_jax.alignment.registration import TOLERANCE, WINDOW, Anchor, anchor, register, relief
@@ -15,7 +14,6 @@ from japols_jax.geometry.homography import (
     coverage,
     inside,
     magnification,
-    resize,
     transform_points,
 )
 from japols_jax.scene.samples import Sample
@@ -23,6 +21,8 @@ from japols_jax.views import View
 
 LEAST_SHARED = 0.12
 """A frame is placed while this share of it lies in a sample, or this share of a sample in it."""
+LEAST_CLEAN = 40
+"""Above this `clean` level a part of a sample serves as a landmark, even if it is somewhat doubtful."""
 FEWEST_WITNESSES = 20
 """Points of a sample that must be found where the homography puts them."""
 
@@ -49,12 +49,6 @@ class Sighting:
 
 Proposer = Callable[[View, Sighting | None, np.ndarray | None], Iterable[Guess]]
 """A view, the last frame placed and the camera's step up to that one, to guesses. Later guesses may cost more."""
-
-
-def grey_and_clean(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """A sample in grey, and a uint8 mask of where it shows background."""
-    grey = cv2.cvtColor(sample.colour.get(), cv2.COLOR_RGB2GRAY)
-    return grey, cv2.compare(resize(sample.clean.get(), grey.shape), 40, cv2.CMP_GT)
 
 
 def remoteness(sample_from_frame: np.ndarray, shape: Shape, sample_shape: Shape) -> np.ndarray:
@@ -102,5 +96,5 @@ class Landmarks:
 
 
 def _anchor(sample: Sample) -> Anchor:
-    grey, clean = grey_and_clean(sample)
+    grey, clean = sample.grey_and_clean(LEAST_CLEAN)
     return anchor(relief(grey), clean)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import jax
 import numpy as np
 
@@ -11,7 +10,7 @@ from japols_jax.alignment.joint import align_jointly
 from japols_jax.alignment.synchronising import synchronise
 from japols_jax.config import Config
 from japols_jax.errors import InputError
-from japols_jax.geometry.homography import Shape, corners, resize, transform_points, translation
+from japols_jax.geometry.homography import Shape, corners, transform_points, translation
 from japols_jax.scene import stacking
 from japols_jax.scene.layout import canvas_shape, choose_samples
 from japols_jax.scene.samples import Sample
@@ -50,7 +49,7 @@ def learn_chart(
     shape = samples[0].shape
     tracked = np.stack([sample.scene_from_frame for sample in samples])
     if chart_from_scene is None:
-        start = _start(samples, np.linalg.solve(tracked[len(samples) // 2], tracked), config)
+        start = np.linalg.solve(tracked[len(samples) // 2], tracked)
         poses, canvas = _on_canvas(_align(samples, start, None, len(samples), config), shape)
         chart_from_scene, count = poses[0], len(samples)
     else:
@@ -58,7 +57,7 @@ def learn_chart(
         chosen = choose_samples(samples, chart_from_scene @ tracked, canvas, count)
         nearest, chosen = chosen[0], sorted(chosen)
         samples, anchor = [samples[index] for index in chosen], chosen.index(nearest)
-        poses = _align(samples, _start(samples, chart_from_scene @ tracked[chosen], config), canvas, count, config)
+        poses = _align(samples, chart_from_scene @ tracked[chosen], canvas, count, config)
         # The scene's plane is the tracker's, so the chart moves with its nearest sample.
         chart_from_scene = poses[anchor] @ np.linalg.inv(tracked[nearest])
 
@@ -72,28 +71,21 @@ def learn_chart(
     return Chart(samples[0].scene, chart_from_scene, parts, shelf.put(quality)), placed
 
 
-def _greys(samples: Sequence[Sample]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Each sample in grey, and where it is clean."""
-    greys = [cv2.cvtColor(sample.colour.get(), cv2.COLOR_RGB2GRAY) for sample in samples]
-    return greys, [
-        cv2.threshold(resize(sample.clean.get(), greys[0].shape), 127, 1, cv2.THRESH_BINARY)[1] for sample in samples
-    ]
-
-
-def _start(samples: Sequence[Sample], tracked: np.ndarray, config: Config) -> np.ndarray:
-    if config.alignment.start == "se-sync":
-        return synchronise(*_greys(samples), tracked, config.alignment)
-    return tracked if config.alignment.start == "tracker" else tracked[[len(samples) // 2] * len(samples)]
-
-
 def _align(
-    samples: Sequence[Sample], start: np.ndarray, canvas: Shape | None, count: int, config: Config
+    samples: Sequence[Sample], tracked: np.ndarray, canvas: Shape | None, count: int, config: Config
 ) -> np.ndarray:
+    """Each sample's `chart_from_frame`, by SE-Sync and the joint alignment, from the tracker's estimate."""
+    start = tracked[[len(samples) // 2] * len(samples)] if config.alignment.start == "identity" else tracked
+    if config.alignment.start != "se-sync" and not config.alignment.jointly:
+        return start
+    greys, cleans = zip(*(sample.grey_and_clean(127) for sample in samples), strict=True)
+    if config.alignment.start == "se-sync":
+        start = synchronise(greys, cleans, tracked, config.alignment)
     if not config.alignment.jointly:
         return start
-    greys, clean = (_padded(np.stack(images), count) for images in _greys(samples))
+    frames, weights = (_padded(np.stack(images), count) for images in (greys, cleans))
     start = np.concatenate([start, start[[0] * (count - len(start))]])
-    aligned = align_jointly(greys[..., None], start, weights=clean.view(bool), shape=canvas, config=config.joint)
+    aligned = align_jointly(frames[..., None], start, weights=weights.view(bool), shape=canvas, config=config.joint)
     return np.asarray(aligned.scene_from_frame)[: len(samples)]
 
 

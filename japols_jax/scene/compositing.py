@@ -149,7 +149,7 @@ def _shrinkage(positions: np.ndarray, coarse: Shape) -> float:
 
 
 def cells(shape: Shape) -> Shape:
-    return -(-shape[0] // CELL), -(-shape[1] // CELL)
+    return coarse_shape(shape, CELL)
 
 
 def outline(scene_from_frame: np.ndarray, shape: Shape) -> np.ndarray:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from japols_jax.foreground.motion import Moving
-from japols_jax.geometry.homography import Shape, overlap
+from japols_jax.geometry.homography import Shape, overlap, resize
 from japols_jax.shelf import Deferred, Shelf, Stored
 
 DOUBTFUL = 100
@@ -35,6 +35,11 @@ class Sample:
     @property
     def shape(self) -> Shape:
         return self.colour.shape[0], self.colour.shape[1]
+
+    def grey_and_clean(self, above: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sample in grey, and a uint8 mask that is 1 where its `clean` level is `above` the given one."""
+        grey = cv2.cvtColor(self.colour.get(), cv2.COLOR_RGB2GRAY)
+        return grey, (resize(self.clean.get(), grey.shape) > above).view(np.uint8)
 
     def full(self) -> np.ndarray:
         return cv2.imdecode(self.jpeg.get(), cv2.IMREAD_COLOR_RGB)
