@@ -11,11 +11,12 @@ from PIL import Image
 from japols_jax.geometry.homography import translation
 from japols_jax.media import pictures, summary
 from japols_jax.media.boxes import BoxTracker
-from japols_jax.media.outputs import BACKLOG, Outputs
+from japols_jax.media.outputs import Outputs
 from japols_jax.media.reading import read_clip
 from japols_jax.media.report import About
 from japols_jax.media.words import FILES
 from japols_jax.results import Panorama, Pose, Separation
+from japols_jax.streams import AHEAD
 from japols_jax.synthetic.clips import render
 
 ABOUT = About("clip", "japols run", {}, {})
@@ -139,7 +140,7 @@ def test_a_failing_writer_stops_the_stream_within_its_backlog(clip, truth, tmp_p
     results = iter(truth)
     with pytest.raises(FileNotFoundError):
         Outputs(tmp_path / "missing", ["masks"], clip, ABOUT).add_separations(results)
-    assert len(list(results)) == len(truth) - BACKLOG - 1
+    assert len(list(results)) == len(truth) - AHEAD - 1
 
 
 def test_with_every_frame_lost_only_the_transforms_are_kept(clip, truth, tmp_path):

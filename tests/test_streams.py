@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from japols_jax.shelf import Deferred, Shelf
-from japols_jax.streams import WORKERS, ahead, in_parallel, windows
+from japols_jax.streams import AHEAD, ahead, in_parallel, windows
 
 
 @given(st.lists(st.integers(), max_size=12), st.integers(0, 4), st.integers(0, 4))
@@ -24,7 +24,7 @@ def test_threads_keep_the_order(items):
 def test_an_endless_source_is_read_only_a_little_ahead():
     source = count()
     assert list(islice(in_parallel(abs, ahead(source, 2)), 5)) == [0, 1, 2, 3, 4]
-    assert next(source) <= 5 + WORKERS + 2
+    assert next(source) <= 5 + AHEAD + 2
 
 
 def test_errors_reach_the_reader():

@@ -12,7 +12,6 @@ import numpy as np
 
 from japols_jax.cli.cache import use_compilation_cache
 from japols_jax.cli.joining import is_first, same_checkpoints
-from japols_jax.cli.process import keep_programs_whole
 from japols_jax.cli.terminal import Stages, complain, say
 from japols_jax.config import PRESETS, Config, override
 from japols_jax.errors import InputError
@@ -73,7 +72,6 @@ def apply(args: Namespace) -> int:
     clip, ignore = _footage(args)
     with _folder(args, clip) as folder:
         use_compilation_cache()
-        keep_programs_whole()
         from japols_jax import pipeline
         from japols_jax.media.model_file import load
 
@@ -143,8 +141,6 @@ def _separate(
     folder: Path, args: Namespace, clip: Clip, ignore: np.ndarray | None, config: Config, stages: Stages
 ) -> Outputs:
     use_compilation_cache()
-    if not config.atlas.single_chart:
-        keep_programs_whole()
     from japols_jax import pipeline
 
     outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)

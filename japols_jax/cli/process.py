@@ -10,12 +10,6 @@ from typing import NoReturn
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def keep_programs_whole() -> None:
-    """On two cores that other frames already fill, splitting each small XLA program costs more than it gains."""
-    if (os.cpu_count() or 1) <= 2 and "jax" not in sys.modules:
-        os.environ.setdefault("PJRT_NPROC", "1")
-
-
 def run_alone(main: Callable[[], int]) -> NoReturn:
     """Run `main` in a process tuned for many short array operations on threads, and exit with its status."""
     # Frames are already spread over the cores, so threads within one small operation would only spin.
@@ -26,8 +20,8 @@ def run_alone(main: Callable[[], int]) -> NoReturn:
     gc.set_threshold(200_000)
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         # Otherwise each frame-sized array is mapped afresh, and faulted in page by page.
-        mallopt(_M_MMAP_THRESHOLD, 8 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
     status = main()
     sys.stdout.flush()
     sys.stderr.flush()

@@ -10,6 +10,9 @@ from japols_jax.geometry.homography import length, pixel_grid, resize
 LARGEST_SHIFT = 5.0
 """Pixels of parallax that the background may be moved by."""
 _BINS = 16
+_CHROMA_BINS = np.clip(8 + 4 * np.arcsinh((np.arange(256) - 128) / 10), 0, _BINS - 1).astype(np.uint16)
+_BIN_OFFSETS = np.arange(256, dtype=np.uint16) // 16 * _BINS**2, _CHROMA_BINS * _BINS, _CHROMA_BINS
+_SPREAD = (np.eye(_BINS) + 0.25 * (np.eye(_BINS, k=1) + np.eye(_BINS, k=-1))).astype(np.float32)
 
 
 def gather(
@@ -33,21 +36,11 @@ def gather(
 
 def likeness(frame: np.ndarray, foreground: np.ndarray) -> np.ndarray:
     """uint8: 128 plus 24 times the log-ratio of each colour's frequency on and off a coarse, soft `foreground`."""
-    luma, red, blue = cv2.split(cv2.cvtColor(frame, cv2.COLOR_RGB2YCrCb))
-    chroma = (np.clip(8 + 4 * np.arcsinh((np.arange(256) - 128) / 10), 0, _BINS - 1)).astype(np.uint16)
-    bins = (
-        cv2.LUT(luma, (np.arange(256, dtype=np.uint16) >> 4) << 8) + cv2.LUT(red, chroma << 4) + cv2.LUT(blue, chroma)
-    )
-    some = bins[::2, ::2]
+    luma, red, blue = map(cv2.LUT, cv2.split(cv2.cvtColor(frame, cv2.COLOR_RGB2YCrCb)), _BIN_OFFSETS)
+    bins = luma + red + blue
+    some = bins[::2, ::2].astype(np.intp)
     weights = resize(foreground, some.shape).ravel()
-    counts: np.ndarray = np.stack(
-        [np.bincount(some.ravel(), share, _BINS**3) for share in (weights**2, (1 - weights) ** 2)]
-    )
-    counts = counts.reshape(2, _BINS, _BINS, _BINS)
-    for axis in (1, 2, 3):
-        counts = np.moveaxis(np.tensordot(counts, _SPREAD, (axis, 0)), -1, axis)
-    on, off = counts.reshape(2, -1) / (counts.sum((1, 2, 3))[:, None] + 20) + 1e-4
+    counts = np.array([np.bincount(some.ravel(), share**2, _BINS**3) for share in (weights, 1 - weights)], np.float32)
+    counts = _SPREAD @ (_SPREAD @ counts.reshape(-1, _BINS, _BINS) @ _SPREAD).reshape(2, _BINS, -1)
+    on, off = counts.reshape(2, -1) / (counts.sum((1, 2))[:, None] + 20) + 1e-4
     return np.clip(128 + 24 * np.log(on / off), 0, 255).astype(np.uint8).take(bins)
-
-
-_SPREAD = np.eye(_BINS) + 0.25 * (np.eye(_BINS, k=1) + np.eye(_BINS, k=-1))

@@ -8,6 +8,7 @@ import numpy as np
 from japols_jax.alignment.tracking import Tracked
 from japols_jax.config import ForegroundConfig
 from japols_jax.foreground import motion
+from japols_jax.geometry.boxes import cover, grown
 from japols_jax.geometry.homography import pixel_grid, resample, resize, resizing, translation
 from japols_jax.views import View
 
@@ -15,6 +16,7 @@ SAME_PIXEL = 5.0
 """The difference in grey levels at which a neighbouring frame's pixel has half a vote."""
 FLAT = 50.0
 """The colour variance below which a neighbourhood has no edge to follow."""
+_SPARE = 60_000
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,15 @@ def outline(odds: np.ndarray | None, view: View, config: ForegroundConfig) -> np
     odds[view.usable == 0] = -10
     if not config.snap_edges:
         return resize(odds, result.shape) > 0
-    # Only the box round what may be foreground needs work at the input's size.
-    left, top, width, height = cv2.boundingRect(cv2.dilate((odds > -0.5).view(np.uint8), None, iterations=4))
-    if width:
-        box = np.s_[top : top + height, left : left + width]
-        scales = np.divide(result.shape, odds.shape)
+    # Only what may be foreground needs work at the input's size.
+    scales, full_from_small = np.divide(result.shape, odds.shape), resizing(odds.shape, result.shape)
+    for box in cover(cv2.dilate((odds > -0.5).view(np.uint8), None, iterations=2), round(_SPARE / scales.prod())):
         rows, columns = (
             slice(round(span.start * scale), round(span.stop * scale)) for span, scale in zip(box, scales, strict=True)
         )
-        full_from_box = (
-            translation(-columns.start, -rows.start) @ resizing(odds.shape, result.shape) @ translation(left, top)
-        )
-        result[rows, columns] = _guided(odds[box], view.colour[box], view.full[rows, columns], full_from_box) > 0
+        near = grown(box, 3)
+        matrix = translation(-columns.start, -rows.start) @ full_from_small @ translation(near[1].start, near[0].start)
+        result[rows, columns] = _guided(odds[near], view.colour[near], view.full[rows, columns], matrix) > 0
     return result
 
 

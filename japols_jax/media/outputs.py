@@ -1,10 +1,8 @@
 """The `--save` words: turns one clip's results into files as they stream past."""
 
 import shutil
-from collections import deque
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -24,9 +22,6 @@ from japols_jax.media.words import FILES
 from japols_jax.progress import Progress, silent
 from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.streams import ahead, in_parallel
-
-BACKLOG = 4
-"""How many frames may wait to be encoded."""
 
 Row = tuple[dict[str, Any], float]
 """The fields of a frame's pose, and its share of foreground."""
@@ -78,23 +73,27 @@ class Outputs:
         return all(pose.status == "lost" for pose in self.poses)
 
     def add_separations(self, separations: Iterable[Separation]) -> None:
-        """Encode each frame's outputs on another thread, while the next frames are computed."""
-        with ExitStack() as stack:
-            videos = {word: stack.enter_context(self._video(word)) for word in self._words & _VIDEOS}
-            pool = stack.enter_context(ThreadPoolExecutor(1))
-            pending: deque[Future[None]] = deque()
-            for position, result in enumerate(separations):
-                pending.append(pool.submit(self._add, position, self._clip.records[position], result, videos))
-                if len(pending) > BACKLOG:
-                    pending.popleft().result()
-            for future in pending:
-                future.result()
+        """Encode each frame's outputs on other threads, while the next frames are computed."""
+        filmed = self._words & _VIDEOS
 
-    def _add(self, position: int, record: Record, result: Separation, videos: dict[str, Callable[..., None]]) -> None:
-        for word in self._words & _BY_FRAME:
-            pictures.write_png(self._file(word, record), _PICTURES[word](result))
-        for word, write in videos.items():
-            write(_PICTURES[word](result), record.time)
+        def pictured(frame: tuple[int, Separation]) -> tuple[int, Separation, dict[str, np.ndarray]]:
+            self._write_files(*frame, self._words & _BY_FRAME)
+            return *frame, {word: _PICTURES[word](frame[1]) for word in filmed}
+
+        with ExitStack() as stack:
+            videos = {word: stack.enter_context(self._video(word)) for word in filmed}
+            frames = in_parallel(pictured, enumerate(ahead(separations) if filmed else separations))
+            for position, result, shots in stack.enter_context(closing(frames)):
+                for word, write in videos.items():
+                    write(shots[word], self._clip.records[position].time)
+                self._add(position, result)
+
+    def _write_files(self, position: int, result: Separation, words: Iterable[str]) -> None:
+        for word in words:
+            pictures.write_png(self._file(word, self._clip.records[position]), _PICTURES[word](result))
+
+    def _add(self, position: int, result: Separation) -> None:
+        record = self._clip.records[position]
         if "boxes" in self._words:
             cut = position > 0 and result.pose.scene != self.poses[-1].scene
             with (self._folder / FILES["boxes"]).open("a") as file:
@@ -110,9 +109,8 @@ class Outputs:
         """Write the masks and backgrounds of one process's frames, and return what else `add_blocks` needs of them."""
 
         def write(frame: tuple[int, Separation]) -> Row:
-            record, result = self._clip.records[frame[0]], frame[1]
-            for word in ["masks"] if result.background is None else _BY_FRAME:
-                pictures.write_png(self._file(word, record), _PICTURES[word](result))
+            result = frame[1]
+            self._write_files(*frame, ["masks"] if result.background is None else _BY_FRAME)
             return asdict(result.pose), _share(result.mask)
 
         return list(in_parallel(write, zip(positions, separations, strict=True)))

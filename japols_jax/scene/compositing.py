@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 from japols_jax.foreground.motion import coarse_shape, pull
-from japols_jax.geometry.homography import Shape, inside, length, resize, resizing
+from japols_jax.geometry.boxes import Box, cover
+from japols_jax.geometry.homography import Shape, inside, length, resample, resize, resizing, translation
 from japols_jax.scene.exposure import UNCHANGED, expose, fading_gains, match_exposure
 from japols_jax.scene.samples import DOUBTFUL, Sample
 
@@ -16,7 +17,7 @@ CELL = 8
 FEATHER = 3
 """Cells of a sample's coarse grid over which it fades in from its border."""
 
-Box = tuple[slice, slice]
+_SPARE_CELLS = 400
 _UNIT_GRID = np.array([(x / 6, y / 6, 1) for y in range(7) for x in range(7)])
 
 
@@ -104,23 +105,23 @@ class Painting:
         self, sample: Sample, exposure: np.ndarray, gains: np.ndarray | None, take: np.ndarray, box: Box, pixels: float
     ) -> None:
         """Add the sample at full size with the weights `take`, where its coarse cells are `pixels` wide."""
-        left, top, width, height = cv2.boundingRect(cv2.dilate((take > 0).view(np.uint8), None))
-        weights = cv2.merge([take] * 4 if gains is None else [*(gain * take for gain in cv2.split(gains)), take])
-        weights = cv2.resize(weights[top : top + height, left : left + width], None, fx=CELL, fy=CELL)
-        y = np.arange(height * CELL) + (box[0].start + top) * CELL
-        x = np.arange(width * CELL) + (box[1].start + left) * CELL
-
+        shares = cv2.merge([take] * 4 if gains is None else [*(gain * take for gain in cv2.split(gains)), take])
         image = self._full(sample)
         needed = tuple(max(round(side * pixels), 2) for side in coarse_shape(sample.shape))
         image = resize(image, needed) if needed[0] < 0.6 * len(image) else image
-        positions = self._positions(sample, image.shape[:2], x, y)
         # The sharper, slower kernel only pays where many well-aligned layers are averaged.
         kernel = cv2.INTER_LANCZOS4 if take.max() < 0.4 and self._surrounded else cv2.INTER_CUBIC
-        warped = cv2.remap(image, positions, None, kernel, borderMode=cv2.BORDER_REPLICATE)
-        layer = cv2.cvtColor(expose(warped, exposure), cv2.COLOR_RGB2RGBA).astype(np.float32)
-        layer[..., 3] = 1
-        seen = cv2.inRange(positions, (-0.6, -0.6), (image.shape[1] - 0.4, image.shape[0] - 0.4))
-        cv2.accumulateProduct(layer, weights, self._sum[y[0] : y[-1] + 1, x[0] : x[-1] + 1], seen)
+        cells_from_pixels = resizing((CELL, CELL), (1, 1))
+        for rows, columns in cover(cv2.dilate((take > 0).view(np.uint8), None), _SPARE_CELLS):
+            y = np.arange(rows.start * CELL, rows.stop * CELL) + box[0].start * CELL
+            x = np.arange(columns.start * CELL, columns.stop * CELL) + box[1].start * CELL
+            positions = self._positions(sample, image.shape[:2], x, y)
+            warped = cv2.remap(image, positions, None, kernel, borderMode=cv2.BORDER_REPLICATE)
+            layer = cv2.cvtColor(expose(warped, exposure), cv2.COLOR_RGB2RGBA).astype(np.float32)
+            layer[..., 3] = 1
+            weights = resample(shares, translation(columns.start, rows.start) @ cells_from_pixels, (len(y), len(x)))
+            seen = cv2.inRange(positions, (-0.6, -0.6), (image.shape[1] - 0.4, image.shape[0] - 0.4))
+            cv2.accumulateProduct(layer, weights, self._sum[y[0] : y[-1] + 1, x[0] : x[-1] + 1], seen)
 
     def _positions(self, sample: Sample, shape: Shape, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Where the picture's pixels lie in the sample at `shape`; far outside it for those behind its camera."""

@@ -1,5 +1,6 @@
 """Partially overlapping local subspaces: learn one in each domain of a canvas, and project frames on them."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -185,7 +186,9 @@ def _batches(
             bucket = next((size for size in _FRAME_BUCKETS if size >= len(chosen)), len(seen))
             groups.setdefault(len(seen) if len(seen) <= _FRAME_BUCKETS[0] else bucket, []).append(index)
     for length, group in groups.items():
-        size = int(np.clip(_VALUES_IN_BATCH // (length * shape[0] * shape[1] * 3), 1, len(windows)))
+        most = max(_VALUES_IN_BATCH // (length * shape[0] * shape[1] * 3), 1)
+        # Even batches, since a padded domain costs as much as a real one.
+        size = math.ceil(len(windows) / math.ceil(len(windows) / most))
         for start in range(0, len(group), size):
             indices = group[start : start + size]
             pixels, mask = np.zeros((size, length, *shape, 3), np.uint8), np.zeros((size, length, *shape), bool)

@@ -48,11 +48,15 @@ def _sorted(rows: list[Array]) -> list[Array]:
     for partner in _partners(len(rows)).tolist():
         for low, high in enumerate(partner):
             if low < high:
-                # Twice as fast as lax.min and lax.max, which must look for NaN.
-                a, b = rows[low], rows[high]
-                in_order = lax.lt(a, b)
-                rows[low], rows[high] = lax.select(in_order, a, b), lax.select(in_order, b, a)
+                rows[low], rows[high] = _in_order(rows[low], rows[high])
     return rows
+
+
+@jax.jit
+def _in_order(a: Array, b: Array) -> tuple[Array, Array]:
+    """Jitted so that it is traced once. Twice as fast as lax.min and lax.max, which must look for NaN."""
+    already = lax.lt(a, b)
+    return lax.select(already, a, b), lax.select(already, b, a)
 
 
 def _looped(data: Array, seen: Array | None, trim: float, signs: Array | None) -> Array:
