@@ -1,4 +1,4 @@
-"""Spreading calls over one process's devices."""
+"""Spreading work over one process's devices."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +9,15 @@ import jax
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def each(function: Callable[[Item], Result], batch: Item) -> Result:
+    """Map over a pytree's first axis. One item at a time stays in a CPU's cache; an accelerator wants all at once."""
+    return jax.lax.map(function, batch) if on_cpu() else jax.vmap(function)(batch)
 
 
 def on_devices(function: Callable[[Item], Result]) -> Callable[[Item], Result]:

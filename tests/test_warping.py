@@ -15,9 +15,9 @@ def homography(random):
     return np.eye(3) + random.normal(size=(3, 3)) * [[0.1, 0.1, 4], [0.1, 0.1, 4], [2e-3, 2e-3, 0]]
 
 
-def scipy_warp(image, matrix):
-    rows, columns = np.indices(SHAPE)
-    u, v, w = np.tensordot(matrix, [columns, rows, np.ones(SHAPE)], 1)
+def scipy_warp(image, matrix, shape=SHAPE):
+    rows, columns = np.indices(shape)
+    u, v, w = np.tensordot(matrix, [columns, rows, np.ones(shape)], 1)
     planes = image.astype(np.float64).transpose(2, 0, 1)
     return np.stack([map_coordinates(plane, [v / w, u / w], order=1, cval=np.nan) for plane in planes], -1)
 
@@ -47,6 +47,22 @@ def test_only_the_sign_of_a_homographys_scale_matters(dtype):
     assert np.array_equal(warped[0], image)
     assert np.abs(np.asarray(warped[:3], float) - image).max() < 1e-2
     assert valid[:3].all() and not valid[3:].any() and not warped[3:].any()
+
+
+@pytest.mark.parametrize(
+    ("size", "shape"), [((2, 2), (3, 5)), ((1, 9), (1, 9)), ((40, 50), (701, 801)), ((3, 16384), (2, 9))]
+)
+def test_rgb_bytes_match_scipy_from_corner_to_corner_at_any_size(size, shape):
+    image = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    matrix = np.diag([*(np.subtract(size, 1) / np.maximum(np.subtract(shape, 1), 1))[::-1], 1])
+    warped, valid = warp(image, matrix, shape)
+    assert valid.all()
+    assert np.nanmax(np.abs(np.asarray(warped) - scipy_warp(image, matrix, shape))) < 0.76
+
+
+def test_an_infinite_homography_shows_nothing():
+    warped, valid = warp(np.full((*SIZE, 3), 9, np.uint8), np.full((3, 3), np.inf), SHAPE)
+    assert not valid.any() and not warped.any()
 
 
 def test_leading_axes_broadcast_and_vmap_agrees():

@@ -1,17 +1,22 @@
 """Bilinear sampling and warping."""
 
 import math
-from functools import partial
+import operator
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from japols_jax.devices import each, on_cpu
 from japols_jax.geometry.matrices import as_floats
 
 _EDGE_TOLERANCE = 1e-3  # pixels: rounding must not cost an image its last row
 _SHIFTS = np.array([0, 8, 16], np.int32)
+_BAND_PIXELS = 1 << 18
+_LONGEST_RGB_SIDE = 1 << 14  # float32 positions are good to a quarter of a grey level up to here
+_RUNS = jax.lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
 
 
 def project(transform: jax.Array | np.ndarray, x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -41,13 +46,13 @@ def _surrounding(image: jax.Array, x: jax.Array, y: jax.Array) -> tuple[list[jax
     height, width, channels = image.shape
     (column, right), (row, down) = _cell(x, width), _cell(y, height)
     index, across, below = row * width + column, min(width - 1, 1), min(height - 1, 1) * width
-    runs = jax.lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
-    gather = partial(jax.lax.gather, dimension_numbers=runs, slice_sizes=(channels,), mode="promise_in_bounds")
-    return (
-        [gather(image.ravel(), (index + step) * channels) for step in (0, across, below, below + across)],
-        right,
-        down,
-    )
+    steps = 0, across, below, below + across
+    return [_runs(image.ravel(), (index + step) * channels, channels) for step in steps], right, down
+
+
+def _runs(values: jax.Array, starts: jax.Array, length: int) -> jax.Array:
+    """(m, length) consecutive values from each of (m, 1) `starts`. XLA itself moves a stray start into the array."""
+    return jax.lax.gather(values, starts, _RUNS, (length,), mode="promise_in_bounds")
 
 
 def _blend(corners: list[jax.Array], right: jax.Array, down: jax.Array) -> jax.Array:
@@ -82,21 +87,52 @@ def _warp_any(image: jax.Array, image_from_output: jax.Array, shape: tuple[int, 
 
 def _warp_rgb(image: jax.Array, image_from_output: jax.Array, shape: tuple[int, int]) -> tuple[jax.Array, jax.Array]:
     """`_warp_any` for uint8 RGB, several times as fast on a CPU: a pixel travels as one word, with validity on top."""
+    height, width = image.shape[:2]
+    bands = math.ceil(math.prod(shape) / _BAND_PIXELS)
+    rows, broken = math.ceil(shape[0] / bands), jnp.isnan(image_from_output).any()
 
-    def resample(words: jax.Array) -> jax.Array:
-        x, y = (axis.reshape(-1, 1) for axis in source_points(image_from_output, shape))
-        corners, right, down = _surrounding(words[..., None], x, y)
-        blended = (_blend([corner >> shift & 255 for corner in corners], right, down) for shift in _SHIFTS)
-        # Adding 2^23 rounds a float32 and leaves the integer in its low bits.
-        red, green, blue = ((level + 2**23).view(np.int32) & 255 for level in blended)
-        return jnp.where(within(x, y, image.shape), red | green << 8 | blue << 16 | 1 << 24, 0)
+    def kept(value: jax.Array) -> jax.Array:
+        # XLA would fuse the stages into one scalar loop. It cannot see through a loop that almost never runs.
+        return jax.lax.fori_loop(0, broken.astype(np.int32), lambda _, value: value * 0, value)
 
-    red, green, blue = (image[..., channel].astype(np.int32) for channel in range(3))
-    words = red | green << 8 | blue << 16
-    # The branch is there for XLA, which would otherwise fuse the packing into each gather and lose its vector code.
-    nothing = partial(jnp.zeros_like, shape=(math.prod(shape), 1))
-    warped = jax.lax.cond(jnp.isnan(image_from_output).any(), nothing, resample, words)
+    def band(words: jax.Array, top: jax.Array) -> jax.Array:
+        y, x = (jax.lax.broadcasted_iota(np.float32, (rows, shape[1]), axis) for axis in range(2))
+        x, y = (axis.reshape(-1, 1) for axis in project(image_from_output, x, y + top))
+        (column, right), (row, down) = _inner_cell(x, width), _inner_cell(y, height)
+        corners = jnp.split(kept(_runs(words, kept(2 * (row * width + column)), 4)), 4, axis=1)
+        shares = [horizontal * vertical for horizontal in (1 - right, right) for vertical in (1 - down, down)]
+        word = jnp.int32(1 << 24)
+        for shift in _SHIFTS.tolist():
+            levels = [(corner & 255 << shift).astype(np.float32) for corner in corners]
+            word |= _rounded(reduce(operator.add, map(operator.mul, levels, shares)), shift) << shift
+        return jnp.where(within(x, y, image.shape), word, 0)
+
+    def packed() -> jax.Array:
+        red, green, blue = (image[..., channel].astype(np.int32).ravel() for channel in range(3))
+        words = kept(red | green << 8 | blue << 16)[:, None]
+        # With each pixel beside the one below it, the four around a point lie in one run.
+        return jnp.where(jnp.arange(2) == 0, words[:-width], words[width:])
+
+    def step(words: jax.Array, top: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # A branch, too, is compiled apart. Bands keep what lies between the stages small.
+        return words, jax.lax.cond(broken, lambda *_: jnp.zeros((rows * shape[1], 1), np.int32), band, words, top)
+
+    words = jax.lax.cond(broken, partial(jnp.zeros, ((height - 1) * width, 2), np.int32), packed).ravel()
+    warped = jax.lax.scan(step, words, rows * np.arange(bands, dtype=np.float32), unroll=2)[1]
+    warped = warped.reshape(-1, 1)[: math.prod(shape)]
     return (warped >> _SHIFTS[None]).astype(np.uint8), warped[:, 0] != 0
+
+
+def _inner_cell(position: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
+    """A quicker `_cell` for float32, which stops a hair short of the last pixel."""
+    position = jax.lax.clamp(np.float32(0), position, np.nextafter(np.float32(size - 1), np.float32(0)))
+    first = jax.lax.floor(position)
+    return _rounded(first), position - first
+
+
+def _rounded(value: jax.Array, shift: int = 0) -> jax.Array:
+    """A small positive float32 over 2^shift, as the nearest int32: adding 2^23 leaves that in the low bits."""
+    return (value + 2.0 ** (23 + shift)).view(np.int32) & (2**23 - 1)
 
 
 @partial(jax.jit, static_argnames="shape")
@@ -120,6 +156,7 @@ def warp(images: ArrayLike, image_from_output: ArrayLike, shape: tuple[int, int]
     images = jnp.broadcast_to(images, batch + images.shape[-3:]).reshape(count, *images.shape[-3:])
     transforms = jnp.broadcast_to(image_from_output, (*batch, 3, 3)).reshape(count, 3, 3)
     is_rgb = (images.dtype, images.shape[-1], transforms.dtype) == (np.uint8, 3, np.float32)
-    warp_one = _warp_rgb if is_rgb else _warp_any
-    warped, valid = jax.lax.map(lambda pair: warp_one(pair[0], pair[1], shape), (images, transforms))
+    fits = all(1 < side <= _LONGEST_RGB_SIDE for side in images.shape[1:3]) and 0 not in shape
+    warp_one = _warp_rgb if is_rgb and fits and on_cpu() else _warp_any
+    warped, valid = each(lambda pair: warp_one(pair[0], pair[1], shape), (images, transforms))
     return warped.reshape(*batch, *shape, images.shape[-1]), valid.reshape(batch + shape)

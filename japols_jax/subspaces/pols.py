@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from japols_jax.devices import each, on_cpu
 from japols_jax.subspaces.domains import domain_corners, domain_shape, fades, sample_pixels
 from japols_jax.subspaces.fitting import least_squares, robust_fit, spread_and_noise
 from japols_jax.subspaces.pcp import pcp
@@ -114,12 +115,16 @@ def project(subspaces: LocalSubspaces, canvas: Array, seen: Array, config: PolsC
             return robust_fit(difference, basis, weights[index], subspaces.spreads[index], subspaces.noise[index])
         return least_squares(difference, basis, weights[index])
 
+    # An accelerator fits all the domains at once. A CPU fits only those that the frame covers.
+    fits = jax.vmap(fit)(jnp.arange(len(covered))) if k and not on_cpu() else None
+
     def add_domain(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         waiting, total, weight = state
         index = jnp.argmax(waiting)
         background = subspaces.means[index].astype(jnp.float32)
         if k:
-            for component, amount in enumerate(fit(index) * subspaces.scales[index]):
+            coefficients = fit(index) if fits is None else fits[index]
+            for component, amount in enumerate(coefficients * subspaces.scales[index]):
                 background += amount * subspaces.bases[index, component].astype(jnp.float32)
         corner = subspaces.corners[index, 1], 3 * subspaces.corners[index, 0]
         return waiting.at[index].set(False), _add_at(total, fade * background, corner), _add_at(weight, fade, corner)
@@ -158,7 +163,7 @@ def _learn_domains(pixels: Array, seen: Array, config: PolsConfig) -> tuple[Arra
             spread, noise = spread_and_noise(differences, _take(basis, sample) * gain, weights)
         return _bytes(mean).reshape(h, 3 * w), packed, step * gain, spread, noise
 
-    return lax.map(learn_domain, (pixels, seen))
+    return each(learn_domain, (pixels, seen))
 
 
 def _training_frames(seen: np.ndarray, corners: np.ndarray, shape: tuple[int, int], config: PolsConfig) -> list:

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from japols_jax.devices import each, on_cpu
+
 _VALUES_IN_CACHE = 1 << 16
 
 Mask = TypeVar("Mask", bound=Array | None)
@@ -35,8 +37,7 @@ def learn_each(learn: Callable[[Array, Array | None], Array], data: Array, seen:
 
     def subspace(problem: tuple[Array, Array | None]) -> Subspace:
         if problem[0].ndim > 2:
-            # One matrix at a time stays in a CPU's cache; an accelerator wants them all at once.
-            return lax.map(subspace, problem) if _on_cpu() else jax.vmap(subspace)(problem)
+            return each(subspace, problem)
         rows = learn(*problem)
         return Subspace(rows[0], _orthonormal(rows[1:]))
 
@@ -60,7 +61,7 @@ def map_columns(function: Callable[[Array, Mask], Array], data: Array, seen: Mas
     """The (rows, d) result of a function that treats each column alone, run on blocks that fit a CPU's cache."""
     n, d = data.shape
     width = max(_VALUES_IN_CACHE // n // 64, 1) * 64
-    if width >= d or not _on_cpu():
+    if width >= d or not on_cpu():
         return function(floats(data, seen), seen)
 
     def fill(index: Array, result: Array) -> Array:
@@ -96,7 +97,3 @@ def _orthonormal(rows: Array) -> Array:
 
 def _float_type(data: Array) -> type:
     return jnp.float64 if data.dtype == jnp.float64 else jnp.float32
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
