@@ -27,6 +27,7 @@ from experiments.benchmarks.stages import stages
 from experiments.benchmarks.timing import Row
 from experiments.common import Experiment, launch, print_table
 from japols_jax.errors import InputError
+from japols_jax.streams import CORES
 
 GROUPS = {
     "lie": primitives.groups,
@@ -43,13 +44,12 @@ _HEADER = ["size", "time", "compile", "peak MB", "peer", "its time", "speed-up",
 
 
 def hardware() -> dict[str, Any]:
-    processor, cores = platform.processor(), os.cpu_count()
+    processor = platform.processor()
     if sys.platform == "linux":
         processor = [*re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()), platform.machine()][0]
-        cores = len(os.sched_getaffinity(0))
     return {
         "processor": processor,
-        "cores": cores,
+        "cores": CORES,
         "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9),
         "devices": [device.device_kind for device in jax.devices()],
         "system": platform.platform(),

@@ -102,6 +102,9 @@ def commands(inputs: Inputs) -> Iterator[Row]:
         yield warm("apply", clip.name, partial(japols, "apply", model, clip.path, "--out", "OUT", *_SAVE))[0]
     if not inputs.experiment.quick:
         yield warm("demo", "", partial(japols, "demo", "--out", "OUT"))[0]
+        for steps in (20, 200):
+            budget = "--flights", 4, "--steps", steps, "--lstm-steps", steps // 4
+            yield warm("train", f"{steps} + {steps // 4} steps", partial(japols, "train", "--out", "OUT", *budget))[0]
 
 
 def _masks_compared(clip: Input, ours: Path, theirs: Path) -> str:

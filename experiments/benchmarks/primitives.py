@@ -13,7 +13,7 @@ import scipy.linalg
 
 from experiments.benchmarks import se_sync_peer
 from experiments.benchmarks.inputs import Inputs
-from experiments.benchmarks.numpy_tga import numpy_tga
+from experiments.benchmarks.numpy_tga import numpy_tga, step
 from experiments.benchmarks.timing import Peer, Row, compare
 from japols_jax.alignment.joint import align_jointly
 from japols_jax.alignment.loss import HUBER_DELTA, alignment_loss
@@ -145,6 +145,13 @@ def _largest_angle(ours: Any, theirs: np.ndarray) -> float:
     return np.degrees(scipy.linalg.subspace_angles(np.asarray(ours.basis).T, theirs.T).max())
 
 
+def _drift(data: np.ndarray, ours: Any, _: np.ndarray) -> float:
+    """The degrees by which one round of the peer's moves our first direction, about our mean."""
+    columns, direction = (data - np.asarray(ours.mean)).T, np.asarray(ours.basis[0])
+    moved = step(columns, np.sign(direction @ columns))
+    return np.degrees(scipy.linalg.subspace_angles(np.float64(direction[:, None]), np.float64(moved[:, None]))[0])
+
+
 def _planted(random: np.random.Generator, count: int, length: int) -> np.ndarray:
     """Five directions of falling strength, and a little noise."""
     weights = random.standard_normal((count, 5), np.float32) * np.array([1, 0.8, 0.6, 0.5, 0.4], np.float32)
@@ -153,13 +160,16 @@ def _planted(random: np.random.Generator, count: int, length: int) -> np.ndarray
 
 
 def subspaces(inputs: Inputs) -> Iterator[Row]:
-    """Planted data have one answer. Frames take more rounds, and the two sides reach different fixed points."""
+    """Planted data have one answer. Unaligned frames have many fixed points, and ours must be one of the peer's."""
     random = np.random.default_rng(inputs.experiment.seed)
     for count, shape in _sizes(inputs, (48, (16, 24)), (48, (60, 100)), (70, (250, 420))):
         frames = _frames(inputs, count, shape).reshape(count, -1) / np.float32(255)
         size, target = "{} x {:,}".format(*frames.shape), 2.0 if count == 70 else None
-        for kind, data, tolerance in (("planted", _planted(random, *frames.shape), 20), ("frames", frames, None)):
-            peer = Peer("NumPy", partial(numpy_tga, data, 5), _largest_angle, "degrees", tolerance, target)
+        for kind, data, *check in (
+            ("planted", _planted(random, *frames.shape), _largest_angle, "degrees", 20),
+            ("frames", frames, partial(_drift, frames), "degrees from a fixed point", 1),
+        ):
+            peer = Peer("NumPy", partial(numpy_tga, data, 5), *check, target)
             yield compare(f"tga, k = 5, {kind}", size, partial(tga, jax.device_put(data), 5), peer)
         yield compare("denoising_rpca, k = 1, frames", size, partial(denoising_rpca, jax.device_put(frames), 1))
         yield compare("pcp, k = 5, frames", size, partial(pcp, jax.device_put(frames), 5))

@@ -46,8 +46,7 @@ class Peer:
     difference: Callable[[Any, Any], float]
     """Between our answer and the peer's."""
     unit: str
-    tolerance: float | None
-    """None where the problem has several right answers."""
+    tolerance: float
     target: float | None = None
 
 
@@ -75,5 +74,4 @@ def compare(name: str, size: str, work: Callable[[], Any], peer: Peer | None = N
         return Row(*own)
     difference = float(peer.difference(answer, expected))
     answers = f"{difference:.1e} {peer.unit}"
-    agree = None if peer.tolerance is None else difference <= peer.tolerance
-    return Row(*own, peer.name, statistics.median(theirs), peer.target, answers, agree)
+    return Row(*own, peer.name, statistics.median(theirs), peer.target, answers, difference <= peer.tolerance)
