@@ -1,3 +1,4 @@
+import threading
 from itertools import count, islice
 
 import numpy as np
@@ -30,6 +31,31 @@ def test_an_endless_source_is_read_only_a_little_ahead():
 def test_errors_reach_the_reader():
     with pytest.raises(ZeroDivisionError):
         list(ahead(in_parallel(lambda number: 1 / number, [1, 0, 1])))
+
+
+def test_an_error_comes_in_its_turn():
+    results = in_parallel(lambda number: 1 / number, [1, 2, 4, 0, 1])
+    assert list(islice(results, 3)) == [1, 0.5, 0.25]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+@given(st.lists(st.lists(st.integers(), max_size=12), max_size=12))
+def test_nested_calls_do_not_wait_for_each_other(rows):
+    assert list(in_parallel(lambda row: sum(in_parallel(abs, row)), rows)) == [sum(map(abs, row)) for row in rows]
+
+
+def test_the_reader_works_beside_the_helpers():
+    both = threading.Barrier(2, timeout=60)
+    assert sorted(in_parallel(lambda _: both.wait(), range(2))) == [0, 1]
+
+
+def test_closing_waits_for_the_calls_that_have_begun():
+    begun, ended = [], []
+    results = in_parallel(lambda item: (begun.append(item), threading.Event().wait(0.02), ended.append(item)), count())
+    next(results)
+    results.close()
+    assert sorted(begun) == sorted(ended)
 
 
 @given(st.lists(arrays.arrays(st.sampled_from("?Bbf"), arrays.array_shapes(min_dims=0, min_side=0)), max_size=5))

@@ -10,12 +10,12 @@ import numpy as np
 from japols_jax.alignment.registration import TOLERANCE, WINDOW, Anchor, anchor, register, relief
 from japols_jax.geometry.homography import (
     Shape,
-    centre,
     coverage,
     inside,
     magnification,
     transform_points,
 )
+from japols_jax.scene.layout import remoteness
 from japols_jax.scene.samples import Sample
 from japols_jax.views import View
 
@@ -49,13 +49,6 @@ class Sighting:
 
 Proposer = Callable[[View, Sighting | None, np.ndarray | None], Iterable[Guess]]
 """A view, the last frame placed and the camera's step up to that one, to guesses. Later guesses may cost more."""
-
-
-def remoteness(sample_from_frame: np.ndarray, shape: Shape, sample_shape: Shape) -> np.ndarray:
-    """How far a frame is from samples, for (..., 3, 3) transforms: its offset in sample sizes plus its log zoom."""
-    offset = transform_points(sample_from_frame, centre(shape)[None])[..., 0, :] - centre(sample_shape)
-    zoom = magnification(sample_from_frame, shape) * min(shape) / min(sample_shape)
-    return np.nan_to_num(np.linalg.norm(offset / sample_shape[::-1], axis=-1) + np.abs(np.log(zoom)), nan=np.inf)
 
 
 class Landmarks:

@@ -63,14 +63,19 @@ def _spread(items: np.ndarray, most: int) -> np.ndarray:
     return items[np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]
 
 
+def remoteness(sample_from_frame: np.ndarray, shape: Shape, sample_shape: Shape) -> np.ndarray:
+    """How far a frame is from samples, for (..., 3, 3) transforms: its offset in sample sizes plus its log zoom."""
+    offset = transform_points(sample_from_frame, centre(shape)[None])[..., 0, :] - centre(sample_shape)
+    zoom = magnification(sample_from_frame, shape) * min(shape) / min(sample_shape)
+    return np.nan_to_num(np.linalg.norm(offset / sample_shape[::-1], axis=-1) + np.abs(np.log(zoom)), nan=np.inf)
+
+
 def choose_samples(samples: Sequence[Sample], chart_from_samples: np.ndarray, canvas: Shape, count: int) -> list[int]:
     """Which samples together show the most of a chart, cleanly and from near by. The nearest comes first."""
     shape, grid = samples[0].shape, coarse_shape(canvas, 8)
-    zoom = np.abs(np.log(magnification(chart_from_samples, shape)))
-    offset = transform_points(chart_from_samples, centre(shape)[None])[:, 0] - centre(canvas)
-    remoteness = np.nan_to_num(np.linalg.norm(offset / shape[::-1], axis=1) + zoom, nan=9, posinf=9)
-    close = np.flatnonzero((remoteness < 1.5) | (remoteness == remoteness.min()))
-    close = close[np.argsort(remoteness[close], kind="stable")]
+    distances = remoteness(translation(*centre(shape) - centre(canvas)) @ chart_from_samples, shape, shape).clip(0, 9)
+    close = np.flatnonzero((distances < 1.5) | (distances == distances.min()))
+    close = close[np.argsort(distances[close], kind="stable")]
     close = close[: max(int((coverage(chart_from_samples[close], shape, canvas) > 0.2).sum()), 1)][
         : 2 * MOST_CANDIDATES
     ]
@@ -83,7 +88,7 @@ def choose_samples(samples: Sequence[Sample], chart_from_samples: np.ndarray, ca
         )
         shown.append(resample(clean, clean_from_grid, grid, extend=False).ravel())
     shows = (0.9 * np.array(shown, np.float32) / 255 + 0.1 * (np.array(shown) > 0)).astype(np.float32)
-    worth, need, chosen = np.exp(-(remoteness[close] ** 2)), np.ones(shows.shape[1], np.float32), [0]
+    worth, need, chosen = np.exp(-(distances[close] ** 2)), np.ones(shows.shape[1], np.float32), [0]
     while len(chosen) < min(count, len(close)):
         need *= 1 - 0.4 * shows[chosen[-1]]
         worth[chosen[-1]] = -1

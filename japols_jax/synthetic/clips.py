@@ -44,13 +44,13 @@ KINDS = tuple(_SHOTS)
 
 
 @dataclass(frozen=True)
-class LabelledClip:
+class MaskedClip:
     frames: np.ndarray  # (n, height, width, 3) uint8 RGB
     masks: np.ndarray  # (n, height, width) bool: more than half of the pixel is foreground
 
 
 @dataclass(frozen=True)
-class RenderedClip(LabelledClip):
+class RenderedClip(MaskedClip):
     clean: np.ndarray  # the frames without foreground and without noise
     scene_from_frame: np.ndarray  # (n, 3, 3) at determinant 1; the scene is the plane of the first frame
 

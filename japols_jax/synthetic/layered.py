@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from japols_jax.geometry.homography import Shape, centre, transform_points
 from japols_jax.synthetic import cast, nuisances, textures
-from japols_jax.synthetic.clips import LabelledClip
+from japols_jax.synthetic.clips import MaskedClip
 from japols_jax.synthetic.sprites import Patch, Puppet, Wardrobe
 from japols_jax.synthetic.stage import Scenery, Stage, Take, random_stage, random_take
 from japols_jax.synthetic.textures import log_uniform
@@ -148,7 +148,7 @@ class _Set:
 
 def random_clip(
     seed: int, photos: Sequence[np.ndarray] = (), frames: int = 24, shape: Shape = (240, 426)
-) -> LabelledClip:
+) -> MaskedClip:
     """A short clip in which the camera, the scenery, the movers and the nuisances are all drawn from `seed`.
 
     The masks hold the visible parts of whatever moves at some time in the clip. They leave out shadows, reflections,
@@ -159,7 +159,7 @@ def random_clip(
         raise ValueError(f"expected at least 2 frames of 32x32 pixels, got {frames} of shape {shape}")
     rng = np.random.default_rng(seed)
     scene, camcorder = _Set(rng, photos, frames, shape), nuisances.Camcorder(rng, shape, frames)
-    clip = LabelledClip(np.empty((frames, *shape, 3), np.uint8), np.empty((frames, *shape), bool))
+    clip = MaskedClip(np.empty((frames, *shape, 3), np.uint8), np.empty((frames, *shape), bool))
     for index in range(frames):
         canvas = scene.canvas(index)
         clip.frames[index], clip.masks[index] = camcorder.record(canvas, index), canvas[..., 3] > 127
