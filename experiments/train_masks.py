@@ -20,8 +20,7 @@ from japols_jax.alignment.tracking import track
 from japols_jax.config import Config
 from japols_jax.errors import InputError
 from japols_jax.foreground import motion, network
-from japols_jax.foreground.evidence import gather
-from japols_jax.foreground.network import Evidence
+from japols_jax.foreground.evidence import Evidence, as_cells, by_cell, gather
 from japols_jax.geometry.homography import pixel_grid, resize
 from japols_jax.media.atomic import atomic
 from japols_jax.media.reading import read_clip
@@ -108,15 +107,13 @@ def render_examples(folder: Path, seeds: range, photos: list[np.ndarray]) -> lis
     return [(path, row) for path in paths for row in range(len(np.load(path, mmap_mode="r")))]
 
 
-def batch_at(examples, seed: int, size: int, step: int) -> tuple[Evidence, np.ndarray]:
+def batch_at(examples, seed: int, size: int, step: int) -> tuple[network.Cells, np.ndarray]:
     rng = np.random.default_rng([seed, step])
     chosen = (examples[index] for index in rng.integers(len(examples), size=size))
     batch = [augmented(rng, np.load(path, mmap_mode="r")[row]) for path, row in chosen]
-    rows, columns = motion.coarse_shape(SHAPE)
-    truth = np.stack([one["truth"] for one in batch]).reshape(size, rows, motion.CELL, columns, motion.CELL)
-    return Evidence(*(np.stack([one[name] for one in batch]) for name in Evidence._fields)), truth.swapaxes(
-        2, 3
-    ).reshape(size, rows, columns, -1)
+    cells = [as_cells(Evidence(*(one[name] for name in Evidence._fields))) for one in batch]
+    truth = np.stack([by_cell(one["truth"].view(np.uint8)) for one in batch])
+    return network.Cells(*map(np.stack, zip(*cells, strict=True))), truth
 
 
 def augmented(rng, example) -> dict[str, np.ndarray]:
@@ -146,11 +143,9 @@ def initial_weights(seed: int) -> dict[str, np.ndarray]:
 
 def loss(weights, batch) -> jax.Array:
     """Cross-entropy, plus one less each frame's soft F, so that a small object counts as much as a large one."""
-    evidence, truth = batch
-    odds, truth = (
-        network.cell_log_odds(weights, evidence)[:, : truth.shape[1], : truth.shape[2]],
-        truth.astype(jnp.float32),
-    )
+    cells, truth = batch
+    rows, columns = motion.coarse_shape(SHAPE)
+    odds, truth = (part[:, :rows, :columns] for part in (network.log_odds(weights, cells), truth.astype(jnp.float32)))
     found = jax.nn.sigmoid(odds)
     soft_f = (2 * (found * truth).sum((1, 2, 3)) + 100) / ((found + truth).sum((1, 2, 3)) + 100)
     return 3 * optax.sigmoid_binary_cross_entropy(odds, truth).mean() + 1 - soft_f.mean()

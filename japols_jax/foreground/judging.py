@@ -9,7 +9,7 @@ import numpy as np
 from japols_jax.config import ForegroundConfig
 from japols_jax.devices import once_per_device
 from japols_jax.foreground import network
-from japols_jax.foreground.evidence import gather
+from japols_jax.foreground.evidence import as_cells, by_pixel, gather
 from japols_jax.geometry.homography import resize
 
 CERTAIN = 6.0
@@ -42,8 +42,8 @@ def log_odds(
     if config.method == "threshold":
         error = squared * known / (3 * 255**2)
         return np.clip(3 * np.log((error + 1e-6) / np.float32(config.threshold + 1e-6)), -CERTAIN, CERTAIN)
-    evidence = gather(frame, maps, background, quality, new_footage)
-    odds = np.asarray(_log_odds(_weights(), network.Evidence(*(part[None] for part in evidence))))[0]
+    cells = as_cells(gather(frame, maps, background, quality, new_footage))
+    odds = by_pixel(np.asarray(_log_odds(_weights(), network.Cells(*(part[None] for part in cells))))[0], known.shape)
     # On real footage the network is a little shy, and its outlines gain from each pixel's own disagreement.
     distance = np.sqrt(squared)
     return odds.clip(-CERTAIN, CERTAIN) + BOLDNESS + DIRECT * known * (distance - EVEN) / (distance + EVEN)

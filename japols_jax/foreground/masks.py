@@ -56,7 +56,7 @@ def borrowed(judged: Judged, frame: Tracked) -> np.ndarray | None:
     source, grey = judged.frame.tracked, frame.view.grey
     matrix = motion.other_from_frame(source.fix, frame.fix)
     flow = motion.optical_flow(grey, resample(source.view.grey, matrix, grey.shape), 1)
-    return motion.pull(resample(judged.log_odds, matrix, grey.shape), flow + pixel_grid(grey.shape))
+    return motion.pull(resample(judged.log_odds, matrix, grey.shape), motion.displaced(flow, grey.shape))
 
 
 def steadied(judged: Judged, neighbours: list[Judged]) -> np.ndarray | None:
@@ -69,7 +69,7 @@ def steadied(judged: Judged, neighbours: list[Judged]) -> np.ndarray | None:
     for other in neighbours:
         cells = motion.positions_in(other.frame.tracked, judged.frame)
         if cells is not None and other.log_odds is not None:
-            positions = resize((cells - pixel_grid(cells.shape[:2])) * motion.CELL, odds.shape) + pixel_grid(odds.shape)
+            positions = motion.displaced((cells - pixel_grid(cells.shape[:2])) * motion.CELL, odds.shape)
             unlike = cv2.absdiff(motion.pull(other.frame.tracked.view.grey, positions), grey)
             vote = cv2.LUT(cv2.blur(unlike, (3, 3)), votes)
             cv2.accumulateProduct(vote, motion.pull(other.log_odds, positions), total)

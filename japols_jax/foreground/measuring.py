@@ -9,7 +9,7 @@ import numpy as np
 from japols_jax.alignment.tracking import Tracked
 from japols_jax.config import ForegroundConfig
 from japols_jax.foreground import motion
-from japols_jax.foreground.motion import Moving, coarse_shape, linked, positions_in, pull, squash
+from japols_jax.foreground.motion import Moving, coarse_shape, displaced, linked, positions_in, pull, squash
 from japols_jax.geometry.homography import Shape, centre, inside, length, pixel_grid, resample, resize, resizing
 from japols_jax.streams import in_parallel, windows
 
@@ -82,16 +82,18 @@ def _compare(frame: Tracked, other: Tracked, planes: np.ndarray, slot: int, flow
     aligned = resample(other.view.grey, matrix, shape)
     gain = (cv2.mean(grey, seen)[0] + 1) / (cv2.mean(aligned, seen)[0] + 1)
     aligned = cv2.copyTo(grey, ~seen, cv2.convertScaleAbs(aligned, alpha=gain))
-    dense, change = motion.optical_flow(grey, aligned, flow_scale), cv2.absdiff(grey, aligned)
+    change = cv2.absdiff(grey, aligned)
 
     cells = cv2.perspectiveTransform(pixel_grid(coarse), resizing(coarse, shape))
     moved = cv2.perspectiveTransform(cells, matrix)
     measured = (resize(seen, coarse) == 255) & inside(moved, shape)
     if np.count_nonzero(measured) > 0.05 * measured.size:
+        dense = motion.optical_flow(grey, aligned, flow_scale)
         flow = _less_trend(np.array(cv2.split(resize(dense, coarse))), measured) * (measured * np.sign(np.float32(gap)))
         camera = np.array(cv2.split(moved - cells)) / gap
         distance, speed = length(flow), length(camera)
-        error = cv2.absdiff(grey, pull(aligned, dense + pixel_grid(shape)))
+        # At the working size: a slow mover shows only in fine texture.
+        error = cv2.absdiff(grey, pull(aligned, displaced(dense, shape)))
         before, after = (resize(image, coarse).astype(np.float32) for image in (change, error))
         planes[motion.FAR_FLOW if slot else motion.NEAR_FLOW] = squash(flow if slot else flow / abs(gap))
         planes[motion.UNEXPLAINED][slot] = np.arcsinh(distance / (_middle(distance[measured][::5]) + 0.06)) / 5

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from japols_jax.alignment.tracking import Fix, Tracked
-from japols_jax.geometry.homography import Shape, pixel_grid, rescaled
+from japols_jax.geometry.homography import Shape, pixel_grid, rescaled, resize
 
 CELL = 4
 
@@ -53,9 +53,14 @@ def optical_flow(grey: np.ndarray, other: np.ndarray, scale: int) -> np.ndarray:
     """(h, w, 2): how far each pixel of `grey` has moved in `other`, by DIS down to pyramid level `scale`."""
     solver = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     solver.setFinestScale(scale)
-    solver.setGradientDescentIterations(8)
-    solver.setPatchStride(5)
+    solver.setGradientDescentIterations(6)
+    solver.setPatchStride(6)
     return solver.calc(grey, other, None)
+
+
+def displaced(offsets: np.ndarray, shape: Shape) -> np.ndarray:
+    """The positions, for `pull`, of the pixels of `shape` when moved by `offsets`, which may be on a coarser grid."""
+    return resize(offsets, shape) + pixel_grid(shape)
 
 
 def pull(image: np.ndarray, positions: np.ndarray) -> np.ndarray:

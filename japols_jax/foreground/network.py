@@ -8,37 +8,33 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from japols_jax.foreground import motion
 from japols_jax.foreground.motion import CELL
 
-Weights = dict[str, jax.Array]
+Weights = dict[str, Array]
 
 WIDTHS = (32, 48, 64, 80, 80)
 """Channels at each level, from the coarse grid down to a sixteenth of it."""
-_FINE, _COARSE = 8, motion.CHANNELS + 5
+BLOCK = CELL << len(WIDTHS) - 1
+"""The side, in pixels, of one cell of the last level."""
+_FINE, _COARSE, _PIXELS = 8, motion.CHANNELS + 5, CELL * CELL
 
 
-class Evidence(NamedTuple):
-    """All that is known about one frame. Images are uint8 at the working size."""
+class Cells(NamedTuple):
+    """A frame's evidence on the coarse grid, as `evidence.as_cells` lays it out. A batch has one more leading axis."""
 
-    frame: np.ndarray
-    background: np.ndarray
-    """The projection on the local subspaces, at the frame's exposure."""
-    shifted: np.ndarray
-    """The same, moved by the few pixels of smooth flow that take up parallax."""
-    likeness: np.ndarray
-    """(h, w): above 128 where the colour is more common among moving pixels than among the rest."""
+    pixels: np.ndarray
+    """(3, h, w, 16) int32, in whole blocks: the frame, the background and the shifted one, a word to each pixel."""
     place: np.ndarray
-    """(h/4, w/4, 4): the place's noise, the trust in its model, the length of the shift, and 255 in new footage."""
     motion: np.ndarray
-    """(h/4, w/4, CHANNELS) int8."""
 
 
 def layer_shapes() -> dict[str, tuple[int, int]]:
     """Each layer's (inputs, outputs); a 3x3 convolution has nine inputs for each channel."""
     top = WIDTHS[0]
-    shapes = {"fine": (CELL * CELL * _FINE, top), "coarse": (_COARSE, top), "head": (9 * top, 32)}
+    shapes = {"fine": (_PIXELS * _FINE, top), "coarse": (_COARSE, top), "head": (9 * top, 32)}
     for level, width in enumerate(WIDTHS):
         shapes |= {f"down{level}a": (9 * width, width), f"down{level}b": (9 * width, width)}
         if level:
@@ -48,53 +44,43 @@ def layer_shapes() -> dict[str, tuple[int, int]]:
     return shapes
 
 
-def _to_cells(image: jax.Array, side: int) -> jax.Array:
-    """(n, h, w, c) to (n, h/side, w/side, side², c)."""
-    count, height, width, channels = image.shape
-    blocks = image.reshape(count, height // side, side, width // side, side, channels).swapaxes(2, 3)
-    return blocks.reshape(count, height // side, width // side, side * side, channels)
+def _folded(x: Array) -> Array:
+    """(n, h, w, c) to (n, h/2, w/2, 4c)."""
+    count, height, width = x.shape[:3]
+    return x.reshape(count, height // 2, 2, width // 2, -1).swapaxes(2, 3).reshape(count, height // 2, width // 2, -1)
 
 
-def _from_cells(cells: jax.Array, side: int) -> jax.Array:
-    """(n, h, w, side² c) to (n, h side, w side, c)."""
-    count, height, width = cells.shape[:3]
-    return (
-        cells.reshape(count, height, width, side, side, -1)
-        .swapaxes(2, 3)
-        .reshape(count, height * side, width * side, -1)
-    )
+def _unfolded(x: Array) -> Array:
+    count, height, width = x.shape[:3]
+    return x.reshape(count, height, width, 2, -1).swapaxes(2, 3).reshape(count, 2 * height, 2 * width, -1)
 
 
-def _flat(cells: jax.Array) -> jax.Array:
-    return cells.reshape(*cells.shape[:3], -1)
-
-
-def _features(evidence: Evidence, cells: tuple[int, int]) -> tuple[list[jax.Array], jax.Array]:
+def _features(cells: Cells) -> tuple[list[Array], Array]:
     """(n, h, w, 16) planes of the pixels in each cell, and the cells' own channels."""
 
-    def padded(image: np.ndarray | jax.Array, side: int) -> jax.Array:
-        more = [(0, 0), (0, cells[0] * side - image.shape[1]), (0, cells[1] * side - image.shape[2]), (0, 0)]
-        return jnp.pad(image, more, mode="edge" if side > 1 else "constant")
+    def byte(picture: int, index: int) -> Array:
+        return (jnp.asarray(cells.pixels)[:, picture] >> 8 * index & 255).astype(jnp.float32)
 
-    def planes(image: np.ndarray) -> list[jax.Array]:
-        blocks = _to_cells(padded(image, CELL), CELL)
-        return [blocks[..., channel].astype(jnp.float32) for channel in range(image.shape[-1])]
+    def padded(channels: np.ndarray | Array) -> Array:
+        more = [(0, cells.pixels.shape[axis + 1] - channels.shape[axis]) for axis in (1, 2)]
+        return jnp.pad(channels, [(0, 0), *more, (0, 0)]).astype(jnp.float32)
 
-    def opponent(red: jax.Array, green: jax.Array, blue: jax.Array) -> tuple[jax.Array, ...]:
+    def opponent(picture: int) -> tuple[Array, ...]:
+        red, green, blue = (byte(picture, index) for index in range(3))
         return (red + 2 * green + blue) / 4, red - green, blue - (red + green) / 2
 
-    def distance(a: tuple[jax.Array, ...], b: tuple[jax.Array, ...]) -> jax.Array:
+    def distance(a: tuple[Array, ...], b: tuple[Array, ...]) -> Array:
         return jnp.sqrt((a[0] - b[0]) ** 2 + 0.7 * ((a[1] - b[1]) ** 2 + (a[2] - b[2]) ** 2))
 
-    def bounded(value: jax.Array, middle: float | jax.Array) -> jax.Array:
+    def bounded(value: Array, middle: float | Array) -> Array:
         return 2 * value / (jnp.abs(value) + middle)
 
-    frame, model, shifted = (opponent(*planes(image)) for image in evidence[:3])
-    place = padded(evidence.place, 1).astype(jnp.float32)
+    frame, model, shifted = map(opponent, range(3))
+    place = padded(cells.place)
     noise, known = place[..., :1] / 4 + 1, place[..., 1:2] > 0
     # A shadow scales all three channels alike.
     dimming = (frame[0] + 8) / (model[0] + 8)
-    hue = jnp.hypot(frame[1] - dimming * model[1], frame[2] - dimming * model[2])
+    hue = jnp.sqrt((frame[1] - dimming * model[1]) ** 2 + (frame[2] - dimming * model[2]) ** 2)
     fine = [
         frame[0] / 64 - 2,
         bounded(frame[1], 40),
@@ -103,23 +89,16 @@ def _features(evidence: Evidence, cells: tuple[int, int]) -> tuple[list[jax.Arra
         known * bounded(hue, 12),
         known * bounded(distance(frame, model), 4 * noise),
         known * bounded(distance(frame, shifted), 20),
-        planes(evidence.likeness[..., None])[0] / 64 - 2,
+        byte(0, 3) / 64 - 2,
     ]
-    inside = padded(jnp.ones((*evidence.place.shape[:3], 1)), 1)
-    coarse = [padded(evidence.motion, 1) / 64, bounded(noise, 8), place[..., 1:] / 128, inside]
-    return fine, jnp.concatenate(coarse, -1)
+    inside = padded(jnp.ones((*cells.place.shape[:3], 1)))
+    return fine, jnp.concatenate([padded(cells.motion) / 64, bounded(noise, 8), place[..., 1:] / 128, inside], -1)
 
 
-def log_odds(weights: Weights, evidence: Evidence) -> jax.Array:
-    """(n, h, w) foreground log-odds for a batch of evidence."""
-    height, width = evidence.frame.shape[1:3]
-    return _from_cells(cell_log_odds(weights, evidence), CELL)[:, :height, :width, 0]
+def log_odds(weights: Weights, cells: Cells) -> Array:
+    """(n, h, w, 16): the foreground log-odds of each cell's pixels, for a batch of frames."""
 
-
-def cell_log_odds(weights: Weights, evidence: Evidence) -> jax.Array:
-    """The same on the coarse grid, padded to whole blocks of 16 cells, with each cell's 16 pixels on the last axis."""
-
-    def layer(name: str, x: jax.Array) -> jax.Array:
+    def layer(name: str, x: Array) -> Array:
         matrix = weights[name]
         if matrix.shape[0] == x.shape[-1]:
             return x @ matrix + weights[f"{name}_bias"]
@@ -129,25 +108,22 @@ def cell_log_odds(weights: Weights, evidence: Evidence) -> jax.Array:
             + weights[f"{name}_bias"]
         )
 
-    def relu(x: jax.Array) -> jax.Array:
+    def relu(x: Array) -> Array:
         return jnp.maximum(x, 0)
 
-    smallest = 2 ** (len(WIDTHS) - 1)
-    height, width = (-(-side // smallest) * smallest for side in evidence.place.shape[1:3])
-    fine, coarse = _features(evidence, (height, width))
+    fine, coarse = _features(cells)
     x = layer("fine", jnp.concatenate(fine, -1)) + layer("coarse", coarse)
     skips = []
     for level in range(len(WIDTHS)):
         if level:
             skips.append(x)
-            x = layer(f"shrink{level}", _flat(_to_cells(relu(x), 2)))
+            x = layer(f"shrink{level}", _folded(relu(x)))
         x = x + layer(f"down{level}b", relu(layer(f"down{level}a", relu(x))))
     for level in range(len(WIDTHS) - 1, 0, -1):
-        x = skips.pop() + _from_cells(layer(f"grow{level}", relu(x)), 2)
+        x = skips.pop() + _unfolded(layer(f"grow{level}", relu(x)))
         x = x + layer(f"up{level}", relu(x))
     head = layer("head", relu(x))
     # Each cell also says how its pixels' own features split it, which puts edges where the image has them.
-    pixels = head[..., :16] + head[..., 16:17]
-    for index, plane in enumerate(fine, 17):
-        pixels += head[..., index, None] * (plane @ (np.eye(16, dtype=np.float32) - 1 / 16))
-    return pixels
+    split = sum(head[..., index, None] * plane for index, plane in enumerate(fine, _PIXELS + 1))
+    centring = np.eye(_PIXELS, dtype=np.float32) - 1 / _PIXELS
+    return head[..., :_PIXELS] + head[..., _PIXELS, None] + split @ centring

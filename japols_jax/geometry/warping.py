@@ -118,7 +118,7 @@ def _warp_rgb(image: jax.Array, image_from_output: jax.Array, shape: tuple[int, 
         return words, jax.lax.cond(broken, lambda *_: jnp.zeros((rows * shape[1], 1), np.int32), band, words, top)
 
     words = jax.lax.cond(broken, partial(jnp.zeros, ((height - 1) * width, 2), np.int32), packed).ravel()
-    warped = jax.lax.scan(step, words, rows * np.arange(bands, dtype=np.float32), unroll=2)[1]
+    warped = jax.lax.scan(step, words, rows * jnp.arange(bands, dtype=np.float32), unroll=2)[1]
     warped = warped.reshape(-1, 1)[: math.prod(shape)]
     return (warped >> _SHIFTS[None]).astype(np.uint8), warped[:, 0] != 0
 
