@@ -5,6 +5,7 @@
 Writes DIR/weights.npz, which ships as japols_jax/foreground/weights.npz. Both stages resume.
 """
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def examples_of(seed: int, photos: list[np.ndarray]) -> np.ndarray:
         frame, truth, maps, fix = clip.frames[index], clip.masks[index], seen.maps[index].get(), fixes[index]
         if not fix.recognised:
             continue
-        expected = atlas.expect(frame, motion.unsuspected(maps), fix.scene, fix.scene_from_frame, config)
+        expected = atlas.expect(frame, motion.unsuspected(maps), replace(fix, settled=False), config)
         background, quality, new_footage = expected.background, expected.quality, rng.random() < 0.12
         if new_footage:
             frame, truth, background, quality = another_day(rng, clip, index, background, quality)

@@ -17,7 +17,7 @@ RETURN_OVERLAP = 0.35
 SHORTEST_LOOP = 3
 """Keyframes fewer than this apart are joined well enough by the chain."""
 RETRY = 40
-MOST_DENSE = 40
+MOST_DENSE = 120
 """Up to this many keyframes, solving densely is quicker than importing SciPy."""
 UNMEASURED = 20.0
 """The error, in pixels, that is assumed of a link that had to be bridged."""
@@ -114,10 +114,8 @@ def adjust(poses: np.ndarray, edges: list[Edge], shape: Shape) -> np.ndarray:
     points = lattice(shape, 3)
     homogeneous = np.column_stack([points, np.ones(len(points))]).T
     j_from_i = np.linalg.inv(measured)
-    rows = np.arange(len(edges) * points.size).repeat(16)
     columns = np.concatenate([i[:, None] * 8 + np.arange(8), j[:, None] * 8 + np.arange(8)], 1)
-    columns = columns.repeat(points.size, 0).ravel()
-    weights = 1 / (errors + 0.3).repeat(points.size)
+    weights = 1 / (errors[:, None, None] + 0.3)
     for _ in range(10):
         # Going from j to i by the poses and back by the measurement should leave every point in place.
         i_from_j = np.linalg.solve(poses[i], poses[j])
@@ -127,8 +125,8 @@ def adjust(poses: np.ndarray, edges: list[Edge], shape: Shape) -> np.ndarray:
         slopes = np.concatenate([-j_from_i[:, None] @ generators @ i_from_j[:, None], loop[:, None] @ generators], 1)
         slopes = slopes @ homogeneous
         slopes = (slopes[:, :, :2] - landed[:, None] * slopes[:, :, 2:]) / mapped[:, None, 2:]
-        values = np.moveaxis(slopes, 1, -1).ravel() * weights[rows]
-        step = _least_squares(values, rows, columns, weights * (points.T - landed).ravel())
+        misses = (points.T - landed).reshape(len(edges), -1, 1)
+        step = _least_squares(weights * slopes.reshape(len(edges), 16, -1), columns, weights * misses)
         poses = normalised(
             poses @ (np.eye(3) + np.tensordot(np.append(np.zeros(8), step).reshape(-1, 8), generators, 1))
         )
@@ -137,13 +135,13 @@ def adjust(poses: np.ndarray, edges: list[Edge], shape: Shape) -> np.ndarray:
     return poses
 
 
-def _least_squares(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Solve for all but the first pose's eight columns of a sparse matrix."""
-    if columns.max() < 8 * MOST_DENSE:
-        matrix = np.zeros((len(target), columns.max() + 1))
-        matrix[rows, columns] = values
-        return np.linalg.solve(matrix[:, 8:].T @ matrix[:, 8:], target @ matrix[:, 8:])
+def _least_squares(slopes: np.ndarray, columns: np.ndarray, misses: np.ndarray) -> np.ndarray:
+    """Solve for all but the first pose, from each edge's (16, m) `slopes` in its 16 `columns` and (m, 1) `misses`."""
+    size, blocks = columns.max() + 1, (slopes @ slopes.swapaxes(1, 2)).ravel()
+    rows, across = columns.repeat(16), np.tile(columns, 16).ravel()
+    gradient = np.bincount(columns.ravel(), (slopes @ misses).ravel())[8:]
+    if size <= 8 * MOST_DENSE:
+        return np.linalg.solve(np.bincount(rows * size + across, blocks).reshape(size, size)[8:, 8:], gradient)
     from scipy.sparse import csc_array, linalg
 
-    sparse = csc_array((values, (rows, columns)))[:, 8:]
-    return linalg.spsolve((sparse.T @ sparse).tocsc(), sparse.T @ target)
+    return linalg.spsolve(csc_array((blocks, (rows, across)))[8:, 8:], gradient)

@@ -11,6 +11,7 @@ from japols_jax.geometry.homography import (
     inside,
     length,
     magnification,
+    middling,
     normalised,
     pixel_grid,
     resample,
@@ -59,7 +60,7 @@ class Registration:
 
     @property
     def error(self) -> float:
-        return float(np.median(self.misses[self.misses < NEAR_MISS]))
+        return float(middling(self.misses[self.misses < NEAR_MISS]))
 
 
 def relief(grey: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
@@ -159,8 +160,8 @@ def _fit_homography(
         weighted = (design * (votes / (1 + (misses / scale) ** 2) ** 2)).reshape(8, -1)
         entries = cv2.solve(weighted @ rows.T + scale**2 * _PRIOR, weighted @ target)[1]
         misses = unit * length((rows.T @ entries - target).reshape(2, -1))
-        near = np.sort(misses[misses < 2 * scale])
-        scale = min(max(2.5 * near[len(near) // 2], 0.1), TOLERANCE) if len(near) else TOLERANCE
+        near = misses[misses < 2 * scale]
+        scale = min(max(2.5 * middling(near), 0.1), TOLERANCE) if len(near) else TOLERANCE
     return normalised(np.linalg.inv(unit_from_pixel) @ np.append(entries, 1).reshape(3, 3) @ unit_from_pixel)
 
 

@@ -59,6 +59,8 @@ class Fix:
     """False for a frame, such as a black one, in which the scene could not be made out."""
     settled: bool = False
     """True once the pose is as good as a refinement against the model would make it."""
+    chart: int | None = None
+    """The chart that the frame was aligned in, if any."""
     take: int = 0
     """Frames that share it were followed from one to the next. There is no flow between separate photographs."""
 

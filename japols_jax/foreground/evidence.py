@@ -43,7 +43,9 @@ def gather(
     background = cv2.copyTo(frame, unknown, background.copy())
     grey, expected = (resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), coarse) for image in (frame, background))
     shift = CELL * motion.optical_flow(grey, expected, 0)
-    shifted = motion.pull(background, motion.displaced(shift.clip(-LARGEST_SHIFT, LARGEST_SHIFT), shape))
+    positions = motion.displaced(shift.clip(-LARGEST_SHIFT, LARGEST_SHIFT), shape)
+    # OpenCV moves four channels nearly twice as fast as three.
+    shifted = cv2.cvtColor(motion.pull(cv2.cvtColor(background, cv2.COLOR_RGB2RGBA), positions), cv2.COLOR_RGBA2RGB)
     moved = length(shift.transpose(2, 0, 1))
     place = np.dstack(
         [quality, (255 * moved / (moved + 2)).astype(np.uint8), np.full(coarse, 255 * new_footage, np.uint8)]

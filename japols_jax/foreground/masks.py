@@ -70,9 +70,9 @@ def steadied(judged: Judged, neighbours: list[Judged]) -> np.ndarray | None:
         cells = motion.positions_in(other.frame.tracked, judged.frame)
         if cells is not None and other.log_odds is not None:
             positions = motion.displaced((cells - pixel_grid(cells.shape[:2])) * motion.CELL, odds.shape)
-            unlike = cv2.absdiff(motion.pull(other.frame.tracked.view.grey, positions), grey)
+            unlike = cv2.absdiff(motion.pull(other.frame.tracked.view.grey, positions, cv2.INTER_NEAREST), grey)
             vote = cv2.LUT(cv2.blur(unlike, (3, 3)), votes)
-            cv2.accumulateProduct(vote, motion.pull(other.log_odds, positions), total)
+            cv2.accumulateProduct(vote, motion.pull(other.log_odds, positions, cv2.INTER_NEAREST), total)
             weight += vote
     return total / weight
 

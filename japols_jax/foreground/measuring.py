@@ -10,7 +10,17 @@ from japols_jax.alignment.tracking import Tracked
 from japols_jax.config import ForegroundConfig
 from japols_jax.foreground import motion
 from japols_jax.foreground.motion import Moving, coarse_shape, displaced, linked, positions_in, pull, squash
-from japols_jax.geometry.homography import Shape, centre, inside, length, pixel_grid, resample, resize, resizing
+from japols_jax.geometry.homography import (
+    Shape,
+    centre,
+    inside,
+    length,
+    middling,
+    pixel_grid,
+    resample,
+    resize,
+    resizing,
+)
 from japols_jax.streams import in_parallel, windows
 
 FAR = 2
@@ -96,17 +106,13 @@ def _compare(frame: Tracked, other: Tracked, planes: np.ndarray, slot: int, flow
         error = cv2.absdiff(grey, pull(aligned, displaced(dense, shape)))
         before, after = (resize(image, coarse).astype(np.float32) for image in (change, error))
         planes[motion.FAR_FLOW if slot else motion.NEAR_FLOW] = squash(flow if slot else flow / abs(gap))
-        planes[motion.UNEXPLAINED][slot] = np.arcsinh(distance / (_middle(distance[measured][::5]) + 0.06)) / 5
+        planes[motion.UNEXPLAINED][slot] = np.arcsinh(distance / (middling(distance[measured][::5]) + 0.06)) / 5
         planes[motion.ALONG_CAMERA][slot] = squash((flow * camera).sum(0) / (speed + 0.3))
         planes[motion.FLOW_ERROR][slot] = _brightness(after)
         planes[motion.FLOW_GAIN][slot] = cv2.blur((before - after) / (before + after + 2), (3, 3))
         planes[motion.MEASURED][slot] = measured
         planes[motion.CAMERA_SPEED] = squash(speed)
     return change
-
-
-def _middle(values: np.ndarray) -> np.ndarray:
-    return np.sort(values)[len(values) // 2]
 
 
 @cache
@@ -122,7 +128,7 @@ def _less_trend(flow: np.ndarray, measured: np.ndarray) -> np.ndarray:
     trend = np.zeros((2, 6), np.float32)
     for _ in range(4):
         misses = length(observed - trend @ design)
-        weighted = design / (1 + (misses / (_middle(misses) + 0.03)) ** 2) ** 2
+        weighted = design / (1 + (misses / (middling(misses) + 0.03)) ** 2) ** 2
         trend = cv2.solve(weighted @ design.T + np.eye(6, dtype=np.float32), weighted @ observed.T)[1].T
     return flow - (trend @ terms).reshape(flow.shape)
 

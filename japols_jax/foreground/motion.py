@@ -63,9 +63,9 @@ def displaced(offsets: np.ndarray, shape: Shape) -> np.ndarray:
     return resize(offsets, shape) + pixel_grid(shape)
 
 
-def pull(image: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def pull(image: np.ndarray, positions: np.ndarray, kernel: int = cv2.INTER_LINEAR) -> np.ndarray:
     """`image` read at the (h, w, 2) `positions`."""
-    return cv2.remap(image, positions, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.remap(image, positions, None, kernel, borderMode=cv2.BORDER_REPLICATE)
 
 
 def unsuspected(maps: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 Shape = tuple[int, int]
+_RIM = 8
 
 
 def normalised(matrix: np.ndarray) -> np.ndarray:
@@ -38,6 +39,11 @@ def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
 def length(vectors: np.ndarray) -> np.ndarray:
     """Of (2, ...) vectors. Quicker than `np.hypot`, and unlike `cv2.magnitude` the same to the last bit every time."""
     return np.sqrt(vectors[0] ** 2 + vectors[1] ** 2)
+
+
+def middling(values: np.ndarray) -> np.ndarray:
+    """The upper median along the first axis, in a fraction of `np.median`'s time on small arrays."""
+    return np.sort(values, 0)[len(values) // 2]
 
 
 def centre(shape: Shape) -> np.ndarray:
@@ -91,6 +97,12 @@ def resample(
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_CUBIC if cubic else cv2.INTER_LINEAR)
     border = cv2.BORDER_REPLICATE if extend else cv2.BORDER_CONSTANT
     return cv2.warpPerspective(image, image_from_output, (shape[1], shape[0]), flags=flags, borderMode=border)
+
+
+def rimmed(image: np.ndarray, image_from_output: np.ndarray, shape: Shape, *, cubic: bool = False) -> np.ndarray:
+    """`resample` into a larger output, repeating the edge only for a narrow rim, which halves the time."""
+    wider = cv2.copyMakeBorder(image, _RIM, _RIM, _RIM, _RIM, cv2.BORDER_REPLICATE)
+    return resample(wider, translation(_RIM, _RIM) @ image_from_output, shape, extend=False, cubic=cubic)
 
 
 def resize(image: np.ndarray, shape: tuple[int, ...], *, antialias: bool = False) -> np.ndarray:

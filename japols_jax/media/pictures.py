@@ -13,7 +13,8 @@ def encoded(image: np.ndarray, suffix: str) -> bytes:
     """An RGB, grey or boolean image as a `.png` or `.jpg` file. True becomes 255."""
     pixels = image * np.uint8(255) if image.dtype == bool else image
     pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.ndim == 3 else pixels
-    options = [cv2.IMWRITE_JPEG_QUALITY, 82] if suffix == ".jpg" else []
+    png = [cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE] if image.dtype == bool else []
+    options = [cv2.IMWRITE_JPEG_QUALITY, 82] if suffix == ".jpg" else png
     return cv2.imencode(suffix, pixels, options)[1].tobytes()
 
 

@@ -23,6 +23,7 @@ from japols_jax.geometry.homography import (
     resample,
     resize,
     resizing,
+    rimmed,
     transform_points,
 )
 from japols_jax.progress import Progress
@@ -37,6 +38,8 @@ from japols_jax.subspaces import pols
 
 SETTLED = 12
 """The tracker drifts too little within this many frames of an aligned sample for a refinement to help."""
+_UNBLUR = np.array([-1, 14, -1], np.float32) / 12
+"""Undoes the average blur of a bilinear warp, in a quarter of the time of a cubic one."""
 
 
 @dataclass(frozen=True)
@@ -88,23 +91,17 @@ class Atlas:
             chart_from_scene, _refine_by_sift(self._open(index), grey, chart_from_scene @ scene_from_frame)
         )
 
-    def expect(
-        self,
-        colour: np.ndarray,
-        clean: np.ndarray,
-        scene: int,
-        scene_from_frame: np.ndarray,
-        config: Config,
-        settled: bool = False,
-    ) -> Expectation:
+    def expect(self, colour: np.ndarray, clean: np.ndarray, fix: Fix, config: Config) -> Expectation:
         """Project a frame on the subspaces that it overlaps, fitting where the coarse uint8 map `clean` is high.
 
         The pose is refined first, unless it is `settled`.
         """
-        shape, index = colour.shape[:2], self.chart_for(scene, scene_from_frame, colour.shape[:2])
+        shape, scene_from_frame = colour.shape[:2], fix.scene_from_frame
+        assert scene_from_frame is not None
+        index = self.chart_for(fix.scene, scene_from_frame, shape) if fix.chart is None else fix.chart
         chart, canvas = self._open(index), self.charts[index].shape
         chart_from_frame = self._chart_from_scene[index] @ scene_from_frame
-        if config.alignment.refine and not settled:
+        if config.alignment.refine and not fix.settled:
             refine = _refine_by_sift if config.alignment.matcher == "sift" else _refine_by_tracks
             chart_from_frame = refine(chart, cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), chart_from_frame)
         frame_from_chart = np.linalg.inv(chart_from_frame)
@@ -117,9 +114,10 @@ class Atlas:
             exposure = match_exposure(small, resample(chart.sketch, grid_from_cells, clean.shape), shared)
         seen = resample(clean, resizing(shape, clean.shape) @ frame_from_chart, canvas, extend=False) > 127
         projected = pols.project(
-            chart.subspaces(), resample(expose(colour, exposure), frame_from_chart, canvas), seen, config.pols
+            chart.subspaces(), rimmed(expose(colour, exposure), frame_from_chart, canvas), seen, config.pols
         )
-        background = expose(resample(np.asarray(projected), chart_from_frame, shape, cubic=True), undo(exposure))
+        background = resample(np.asarray(projected), chart_from_frame, shape)
+        background = expose(cv2.sepFilter2D(background, -1, _UNBLUR, _UNBLUR), undo(exposure))
         if config.atlas.match_exposure:
             background = tone_matched(background, resize(background, clean.shape), small, shared)
         return Expectation(background, quality, np.linalg.solve(self._chart_from_scene[index], chart_from_frame))
@@ -180,10 +178,11 @@ def learn_atlas(
     aligned = config.alignment.jointly or config.alignment.start != "tracker" or config.atlas.single_chart
     for index, fix in enumerate(fixes):
         if aligned and fix.scene_from_frame is not None:
-            placed = placements[atlas.chart_for(fix.scene, fix.scene_from_frame, shape)]
+            chart = atlas.chart_for(fix.scene, fix.scene_from_frame, shape)
+            placed = placements[chart]
             nearest = min(placed, key=lambda other: abs(other - index))
             sample_from_frame = np.linalg.solve(fixes[nearest].scene_from_frame, fix.scene_from_frame)
             settled = abs(nearest - index) <= SETTLED and config.alignment.matcher == "tracks"
-            fix = replace(fix, scene_from_frame=placed[nearest] @ sample_from_frame, settled=settled)
+            fix = replace(fix, scene_from_frame=placed[nearest] @ sample_from_frame, settled=settled, chart=chart)
         moved.append(fix)
     return atlas, moved

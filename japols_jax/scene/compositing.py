@@ -116,7 +116,7 @@ class Painting:
             y = np.arange(rows.start * CELL, rows.stop * CELL) + box[0].start * CELL
             x = np.arange(columns.start * CELL, columns.stop * CELL) + box[1].start * CELL
             positions = self._positions(sample, image.shape[:2], x, y)
-            warped = cv2.remap(image, positions, None, kernel, borderMode=cv2.BORDER_REPLICATE)
+            warped = pull(image, positions, kernel)
             layer = cv2.cvtColor(expose(warped, exposure), cv2.COLOR_RGB2RGBA).astype(np.float32)
             layer[..., 3] = 1
             weights = resample(shares, translation(columns.start, rows.start) @ cells_from_pixels, (len(y), len(x)))

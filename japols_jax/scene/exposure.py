@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from japols_jax.geometry.homography import middling
+
 FEWEST_PIXELS = 30
 _BAND = 8
 UNCHANGED = np.array([[1.0, 1.0, 1.0], [0.0, 0.0, 0.0]])
@@ -16,10 +18,10 @@ def match_exposure(image: np.ndarray, reference: np.ndarray, shared: np.ndarray)
         return UNCHANGED
     chosen = chosen[:: 1 + len(chosen) // 600]
     source, target = (picture.reshape(-1, 3)[chosen].astype(np.float32) for picture in (image, reference))
-    gain, offset = np.median((target + 4) / (source + 4), 0), np.zeros(3)
+    gain, offset = middling((target + 4) / (source + 4)), np.zeros(3)
     for _ in range(2):
         misses = np.abs(source * gain + offset - target).sum(1)
-        weights = 1 / (1 + (misses / (2 * np.sort(misses)[len(misses) // 2] + 1)) ** 2) ** 2
+        weights = 1 / (1 + (misses / (2 * middling(misses) + 1)) ** 2) ** 2
         weights /= weights.sum()
         source_mean, target_mean = weights @ source + 1e-3, weights @ target
         # The ratio of spreads, unlike a regression, does not shrink with misalignment. A flat picture gets gain alone.

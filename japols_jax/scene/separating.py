@@ -30,11 +30,10 @@ def weigh(
     atlas: Atlas, colour: np.ndarray, maps: np.ndarray, usable: np.ndarray, fix: Fix, config: Config, new_footage: bool
 ) -> tuple[np.ndarray, Expectation]:
     """A frame's log-odds, which are low wherever the boolean image `usable` is false, and what was expected of it."""
-    assert fix.scene_from_frame is not None
     clean, cells = unsuspected(maps), (resize(usable * np.uint8(255), maps.shape) == 255).view(np.uint8)
     if not cells.all():
         maps, clean = maps * cv2.erode(cells, None, iterations=2).view(np.int8)[..., None], clean * cells
-    expected = atlas.expect(colour, clean, fix.scene, fix.scene_from_frame, config, fix.settled)
+    expected = atlas.expect(colour, clean, fix, config)
     quality = expected.quality * cv2.merge([cells, cells])
     odds = judging.log_odds(colour, maps, expected.background, quality, new_footage, config.foreground)
     odds[~usable] = -judging.CERTAIN

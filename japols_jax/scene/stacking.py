@@ -8,7 +8,7 @@ import numpy as np
 
 from japols_jax.config import AtlasConfig
 from japols_jax.foreground.motion import coarse_shape
-from japols_jax.geometry.homography import Shape, resample, resize, resizing, translation
+from japols_jax.geometry.homography import Shape, resample, resize, resizing, rimmed
 from japols_jax.scene.exposure import UNCHANGED, expose, match_exposure
 from japols_jax.scene.samples import Sample
 
@@ -18,7 +18,6 @@ ALIKE = 10
 """Grey levels within which two samples show the same thing in a cell."""
 UNPROVEN = 20
 """The trust in a place that was only ever seen while something seemed to move there."""
-_RIM = 8
 
 
 def stack(
@@ -46,9 +45,7 @@ def stack(
 
     canvases, seen = np.zeros((count, *canvas, 3), np.uint8), np.zeros((count, *canvas), bool)
     for index, matrix in enumerate(frame_from_charts):
-        # Only a rim is extended, since repeating the edge all over the canvas takes as long as the picture itself.
-        rimmed = cv2.copyMakeBorder(expose(colours[index], exposures[index]), *[_RIM] * 4, cv2.BORDER_REPLICATE)
-        canvases[index] = resample(rimmed, translation(_RIM, _RIM) @ matrix, canvas, extend=False, cubic=True)
+        canvases[index] = rimmed(expose(colours[index], exposures[index]), matrix, canvas, cubic=True)
         usable = resample(resize((cleans[index] > 0) * np.uint8(255), shape), matrix, canvas, extend=False)
         seen[index] = (resize((clean[index] >= enough) * np.uint8(255), canvas) > 127) & (usable > 250)
     return canvases, seen, np.minimum(clean, covered)
