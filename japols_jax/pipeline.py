@@ -29,7 +29,7 @@ from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.scene.pictures import panorama
 from japols_jax.scene.survey import Survey, survey
 from japols_jax.shelf import Stored
-from japols_jax.streams import ahead
+from japols_jax.streams import ahead, feeding
 from japols_jax.views import View, views
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def separate(
 
     config = config or model.config
     shrunk = _views(frames, replace(config, lines=min(model.shape)), ignore, progress, "separating")
-    moving = measure_motion(ahead(locate(model, shrunk, config)), config.foreground)
+    moving = measure_motion(feeding(locate(model, shrunk, config)), config.foreground)
     return separations(model, moving, config, backgrounds, new_footage=True)
 
 
@@ -145,11 +145,11 @@ def align(
     if method == "direct":
         if weights is not None:
             raise InputError("the direct method has no weights: choose the method cnn or lstm, or leave them out")
-        tracked = track(shrunk)
+        tracked = track(shrunk if mosaic else ahead(shrunk))
     else:
         from japols_jax.sequence.estimating import estimate_motion
 
-        tracked = chain(shrunk, partial(estimate_motion, method=method, weights=weights))
+        tracked = chain(ahead(shrunk), partial(estimate_motion, method=method, weights=weights))
         # The mosaic is to show the network's own work, so nothing refines it.
         config = replace(config, alignment=replace(config.alignment, start="tracker", jointly=False, refine=False))
     if not mosaic:
@@ -178,4 +178,4 @@ def _learn(tracked: Iterable[Tracked], config: Config, progress: Progress) -> tu
 
 
 def _views(frames: Frames, config: Config, ignore: np.ndarray | None, progress: Progress, stage: str) -> Iterator[View]:
-    return ahead(progress(views(frames, config.lines, ignore), stage, length_hint(frames) or None))
+    return feeding(progress(views(frames, config.lines, ignore), stage, length_hint(frames) or None))

@@ -56,16 +56,18 @@ def _here(function: Callable[[Item], Result], item: Item) -> Future[Result]:
 
 
 def ahead(items: Iterable[Item], count: int = 2) -> Iterator[Item]:
-    """The same items, produced up to `count` in advance on another thread, if there is a core to spare."""
-    if CORES <= 2:
-        yield from items
-        return
+    """The same items, produced up to `count` in advance on another thread."""
     source, end = iter(items), object()
     with ThreadPoolExecutor(1) as pool:
         pending: deque[Future[Any]] = deque(pool.submit(next, source, end) for _ in range(count))
         while (item := pending.popleft().result()) is not end:
             pending.append(pool.submit(next, source, end))
             yield item
+
+
+def feeding(items: Iterable[Item]) -> Iterator[Item]:
+    """`ahead`, for items bound for `in_parallel`. That fills two cores already, and a third thread would slow it."""
+    return ahead(items) if CORES > 2 else iter(items)
 
 
 def windows(items: Iterable[Item], before: int, after: int) -> Iterator[tuple[list[Item], Item, list[Item]]]:

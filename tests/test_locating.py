@@ -13,7 +13,7 @@ from japols_jax.foreground.measuring import CARRY, FAR
 from japols_jax.geometry.homography import corners, coverage, resizing, transform_points, translation
 from japols_jax.locating.placing import locate
 from japols_jax.metrics import count, mask_scores
-from japols_jax.streams import AHEAD
+from japols_jax.streams import AHEAD, CORES
 from japols_jax.views import views
 
 SHAPE = (180, 320)
@@ -135,7 +135,7 @@ def test_an_endless_stream_is_answered_within_the_stated_delay():
     read = []
     endless = (read.append(index) or frames[abs(index % 40 - 20)] for index in forever())
     assert next(locate(model, views(endless, 180), model.config)).view.index == read[-1] == 0
-    stated = FAR + CARRY + Config().foreground.smoothing + 3 * AHEAD + 4
+    stated = FAR + CARRY + Config().foreground.smoothing + 3 * AHEAD + 4 * (CORES > 2)
     for position, _ in enumerate(islice(separate(model, endless, backgrounds=False), 30), 1):
         assert read[-1] - position <= stated
 

@@ -42,7 +42,7 @@ def gather(
     unknown = resize(cv2.compare(quality[..., 1], 0, cv2.CMP_EQ), shape)
     background = cv2.copyTo(frame, unknown, background.copy())
     grey, expected = (resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), coarse) for image in (frame, background))
-    shift = CELL * motion.optical_flow(grey, expected, 0)
+    shift = CELL * motion.optical_flow(grey, expected, 0, spacing=7)
     positions = motion.displaced(shift.clip(-LARGEST_SHIFT, LARGEST_SHIFT), shape)
     # OpenCV moves four channels nearly twice as fast as three.
     shifted = cv2.cvtColor(motion.pull(cv2.cvtColor(background, cv2.COLOR_RGB2RGBA), positions), cv2.COLOR_RGBA2RGB)

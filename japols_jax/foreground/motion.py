@@ -49,12 +49,15 @@ def squash(pixels: np.ndarray) -> np.ndarray:
 _CELLS_A_FRAME = np.sinh(np.arange(256).astype(np.int8) * np.float32(5.8 / 127)) / (4 * CELL)
 
 
-def optical_flow(grey: np.ndarray, other: np.ndarray, scale: int) -> np.ndarray:
-    """(h, w, 2): how far each pixel of `grey` has moved in `other`, by DIS down to pyramid level `scale`."""
+def optical_flow(grey: np.ndarray, other: np.ndarray, scale: int, spacing: int = 5) -> np.ndarray:
+    """(h, w, 2): how far each pixel of `grey` has moved in `other`, by DIS down to pyramid level `scale`.
+
+    Its 8x8 patches lie `spacing` pixels of that level apart. Up to 7; wider is quicker, but loses fast movers' edges.
+    """
     solver = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     solver.setFinestScale(scale)
-    solver.setGradientDescentIterations(6)
-    solver.setPatchStride(6)
+    solver.setGradientDescentIterations(4)
+    solver.setPatchStride(spacing)
     return solver.calc(grey, other, None)
 
 
