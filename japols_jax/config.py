@@ -48,7 +48,7 @@ class AtlasConfig(_Checked):
 
     single_chart: bool = False
     """One chart for a whole scene, learnt from all its samples, as in the paper."""
-    margin: float = _within(0.2, 0.05, 1)
+    margin: float = _within(0.33, 0.05, 1)
     """How far a chart reaches beyond its frame on each side, as a share of the frame."""
     sample_stride: int = _within(3, 1, 1000)
     """Frames from one sample to the next, until a place has too many."""
@@ -95,7 +95,7 @@ class Config(_Checked):
     alignment: AlignmentConfig = AlignmentConfig()
     joint: JointConfig = JointConfig(levels=2, iterations=3, points=1000)
     atlas: AtlasConfig = AtlasConfig()
-    pols: PolsConfig = PolsConfig(domain=(184, 224), stride=(152, 192))
+    pols: PolsConfig = PolsConfig(domain=(216, 288), stride=(184, 256))
     locating: LocatingConfig = LocatingConfig()
     foreground: ForegroundConfig = ForegroundConfig()
 
