@@ -107,7 +107,7 @@ PRESETS = {
         alignment=AlignmentConfig(start="tracker", jointly=False, refine=False),
         atlas=AtlasConfig(margin=0.4, sample_stride=1, samples_per_place=8),
         pols=PolsConfig(domain=(512, 512), stride=(512, 512), k=0),
-        foreground=ForegroundConfig(stride=5, smoothing=0, snap_edges=False),
+        foreground=ForegroundConfig(stride=4, smoothing=0, snap_edges=False),
     ),
     "paper": Config(
         lines=250,
