@@ -56,7 +56,8 @@ def fit(
         from japols_jax.locating.learning import trainer
 
         train = trainer(config.locating, checkpoint, progress)
-    _, model, _ = _learn(track(_views(frames, config, ignore, progress, "tracking")), config, progress)
+    shrunk = feeding(_views(frames, config, ignore, progress, "tracking"))
+    _, model, _ = _learn(track(shrunk), config, progress)
     return replace(model, regressor=train(model)) if train else model
 
 
@@ -79,7 +80,7 @@ def separate(
 
     config = config or model.config
     shrunk = _views(frames, replace(config, lines=min(model.shape)), ignore, progress, "separating")
-    moving = measure_motion(feeding(locate(model, shrunk, config)), config.foreground)
+    moving = measure_motion(feeding(locate(model, feeding(shrunk), config)), config.foreground)
     return separations(model, moving, config, backgrounds, new_footage=True)
 
 
@@ -100,11 +101,12 @@ def run(
     if isinstance(frames, Iterator):
         raise TypeError("expected frames that can be read twice, such as an array, a list or `read_clip(path)`")
     config = config or Config()
-    seen, model, fixes = _learn(track(_views(frames, config, ignore, progress, "tracking")), config, progress)
+    shrunk = feeding(_views(frames, config, ignore, progress, "tracking"))
+    seen, model, fixes = _learn(track(shrunk), config, progress)
     from japols_jax.cluster import own_block
     from japols_jax.scene.separating import separations
 
-    again = _views(frames, config, ignore, progress, "separating")
+    again = feeding(_views(frames, config, ignore, progress, "separating"))
     tracked = (Tracked(view, fix) for view, fix in zip(again, fixes, strict=True))
 
     def separated(tracked: Iterable[Tracked], remembered: list[Stored] | None) -> Iterator[Separation]:
@@ -145,7 +147,7 @@ def align(
     if method == "direct":
         if weights is not None:
             raise InputError("the direct method has no weights: choose the method cnn or lstm, or leave them out")
-        tracked = track(shrunk if mosaic else ahead(shrunk))
+        tracked = track(feeding(shrunk) if mosaic else ahead(shrunk))
     else:
         from japols_jax.sequence.estimating import estimate_motion
 
@@ -178,4 +180,4 @@ def _learn(tracked: Iterable[Tracked], config: Config, progress: Progress) -> tu
 
 
 def _views(frames: Frames, config: Config, ignore: np.ndarray | None, progress: Progress, stage: str) -> Iterator[View]:
-    return feeding(progress(views(frames, config.lines, ignore), stage, length_hint(frames) or None))
+    return iter(progress(views(frames, config.lines, ignore), stage, length_hint(frames) or None))

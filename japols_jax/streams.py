@@ -11,11 +11,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-AHEAD = min(CORES, 8) + 2
+_THREADS = min(CORES, 8)
+AHEAD = _THREADS + 2
 """How many items `in_parallel` reads beyond the one that it gives."""
 
 # All stages share one thread for each core, the reader's among them. More would only queue for the interpreter.
-_helpers = ThreadPoolExecutor(max(AHEAD - 3, 1), "japols")
+_helpers = ThreadPoolExecutor(max(_THREADS - 1, 1), "japols")
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:

@@ -17,6 +17,7 @@ SAME_PIXEL = 5.0
 FLAT = 50.0
 """The colour variance below which a neighbourhood has no edge to follow."""
 _SPARE = 60_000
+"""Input pixels that take about as long to outline as one more box."""
 
 
 @dataclass(frozen=True)

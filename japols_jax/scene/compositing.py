@@ -18,6 +18,7 @@ FEATHER = 3
 """Cells of a sample's coarse grid over which it fades in from its border."""
 
 _SPARE_CELLS = 400
+"""Cells that take about as long to paint as one more box."""
 _UNIT_GRID = np.array([(x / 6, y / 6, 1) for y in range(7) for x in range(7)])
 
 
