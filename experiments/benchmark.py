@@ -27,7 +27,7 @@ from experiments.benchmarks.stages import stages
 from experiments.benchmarks.timing import Row
 from experiments.common import Experiment, launch, print_table
 from japols_jax.errors import InputError
-from japols_jax.streams import CORES
+from japols_jax.runtime.threads import CORES
 
 GROUPS = {
     "lie": primitives.groups,

@@ -29,8 +29,8 @@ from japols_jax.cli.cache import use_compilation_cache
 from japols_jax.cli.terminal import Stages, complain, say
 from japols_jax.config import PRESETS, Config, override
 from japols_jax.errors import InputError
-from japols_jax.media.atomic import atomic
 from japols_jax.media.truth import find_clips
+from japols_jax.runtime.atomic import atomic
 
 OUT = flags.DEFINE_string("out", None, "Where results.json and the figures go. By default results/NAME.")
 DATA = flags.DEFINE_multi_string("data", [], "A labelled clip or a folder of them, in place of rendered ones.")

@@ -7,9 +7,9 @@ import numpy as np
 
 from experiments.common import Experiment, launch
 from japols_jax import panoramas, run
-from japols_jax.geometry.homography import resize
-from japols_jax.media.atomic import atomic
+from japols_jax.imaging.resampling import resize
 from japols_jax.media.pictures import encoded, overlay
+from japols_jax.runtime.atomic import atomic
 
 
 def draw(experiment: Experiment) -> None:

@@ -17,9 +17,9 @@ from japols_jax import pipeline
 from japols_jax.cli.terminal import Stages
 from japols_jax.config import Config, override
 from japols_jax.geometry.homography import corners, resizing, transform_points
-from japols_jax.locating.regressing import predictor
+from japols_jax.model import Model
 from japols_jax.results import Pose
-from japols_jax.scene.model import Model
+from japols_jax.tracking.regressor.regressing import predictor
 
 DEGREES = (20, 70, 140)
 TRAINING_FRAMES, TEST_FRAMES = 60, 24

@@ -13,9 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from japols_jax.geometry.homography import Shape, centre, resample, resize, resizing, translation
+from japols_jax.geometry.homography import Shape, centre, resizing, translation
 from japols_jax.geometry.lie import sl3_exp
 from japols_jax.geometry.warping import sample, source_points, within
+from japols_jax.imaging.resampling import resample, resize
 
 _COARSEST_SIDE = 20
 _ADMM_STEPS = 12

@@ -17,21 +17,22 @@ import optax
 from absl import app, flags
 from tqdm import tqdm
 
-from japols_jax.alignment.tracking import track
+from experiments.renderer.layered import random_clip
+from japols_jax.background.atlas import learn_atlas
+from japols_jax.background.survey import survey
 from japols_jax.config import Config
 from japols_jax.errors import InputError
-from japols_jax.foreground import motion, network
-from japols_jax.foreground.evidence import Evidence, as_cells, by_cell, gather
-from japols_jax.geometry.homography import pixel_grid, resize
-from japols_jax.media.atomic import atomic
+from japols_jax.geometry.homography import pixel_grid
+from japols_jax.imaging.resampling import resize
+from japols_jax.imaging.views import views
 from japols_jax.media.reading import read_clip
 from japols_jax.progress import silent
-from japols_jax.scene.atlas import learn_atlas
-from japols_jax.scene.survey import survey
-from japols_jax.streams import in_parallel
-from japols_jax.synthetic.layered import random_clip
-from japols_jax.training import Checkpoint, train
-from japols_jax.views import views
+from japols_jax.runtime.atomic import atomic
+from japols_jax.runtime.threads import in_parallel
+from japols_jax.runtime.training import Checkpoint, train
+from japols_jax.segmentation import motion, network
+from japols_jax.segmentation.evidence import Evidence, as_cells, by_cell, gather
+from japols_jax.tracking.tracker import track
 
 OUT = flags.DEFINE_string("out", None, "Where the examples, the checkpoint and the weights go.", required=True)
 PHOTOS = flags.DEFINE_string("photos", None, "A folder of photographs to cut textures from.")

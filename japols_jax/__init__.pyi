@@ -20,6 +20,7 @@ from .media.model_file import load as load
 from .media.model_file import save as save
 from .media.reading import read_clip as read_clip
 from .media.tables import read_g2o as read_g2o
+from .model import Model as Model
 from .pipeline import Alignment as Alignment
 from .pipeline import align as align
 from .pipeline import fit as fit
@@ -29,7 +30,6 @@ from .pipeline import separate as separate
 from .results import Panorama as Panorama
 from .results import Pose as Pose
 from .results import Separation as Separation
-from .scene.model import Model as Model
 from .subspaces.pcp import pcp as pcp
 from .subspaces.rpca import denoising_rpca as denoising_rpca
 from .subspaces.tga import tga as tga

@@ -15,15 +15,15 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from japols_jax.alignment.tracking import Fix, Tracked
+from japols_jax.background.charts import Chart
+from japols_jax.background.samples import Sample
 from japols_jax.config import ForegroundConfig
 from japols_jax.errors import InputError
-from japols_jax.foreground.measuring import grouped
+from japols_jax.imaging.views import View
 from japols_jax.results import Separation
-from japols_jax.scene.charts import Chart
-from japols_jax.scene.samples import Sample
-from japols_jax.shelf import Shelf, Stored
-from japols_jax.views import View
+from japols_jax.runtime.spill import Spilled, SpillFile
+from japols_jax.segmentation.measuring import grouped
+from japols_jax.tracking.poses import FramePose, Tracked
 
 Item = TypeVar("Item")
 Learnt = tuple[Chart, dict[int, np.ndarray]]
@@ -35,7 +35,7 @@ _SETTLING = 24
 """Motion maps remember earlier frames by a factor of 0.7 each, which after this many is far below their rounding."""
 
 
-def own_jobs(jobs: Sequence[Item], samples: Sequence[Sample], fixes: Sequence[Fix]) -> Sequence[Item]:
+def own_jobs(jobs: Sequence[Item], samples: Sequence[Sample], fixes: Sequence[FramePose]) -> Sequence[Item]:
     """The charts that this process is to learn. Raises InputError unless all processes have surveyed the same clip."""
     if jax.process_count() > 1:
         pictures = [(sample.index, zlib.crc32(sample.colour.get().tobytes())) for sample in samples]
@@ -43,7 +43,7 @@ def own_jobs(jobs: Sequence[Item], samples: Sequence[Sample], fixes: Sequence[Fi
     return jobs[jax.process_index() :: jax.process_count()]
 
 
-def all_charts(own: Iterable[Learnt], total: int, shelf: Shelf) -> Iterator[Learnt]:
+def all_charts(own: Iterable[Learnt], total: int, spill: SpillFile) -> Iterator[Learnt]:
     """What every process learnt from its `own_jobs`, in the jobs' order. One chart at a time is in memory."""
     # All of our own come first, so that no process stands idle while it has work left.
     learnt = iter(list(own))
@@ -54,7 +54,7 @@ def all_charts(own: Iterable[Learnt], total: int, shelf: Shelf) -> Iterator[Lear
                 _broadcast(_packed(*mine), owner)
             yield mine
         else:
-            yield _unpacked(_broadcast(b"", owner), shelf)
+            yield _unpacked(_broadcast(b"", owner), spill)
 
 
 def block(frames: int) -> range:
@@ -64,10 +64,10 @@ def block(frames: int) -> range:
 
 
 def own_block(
-    separate: Callable[[Iterable[Tracked], list[Stored] | None], Iterator[Separation]],
+    separate: Callable[[Iterable[Tracked], list[Spilled] | None], Iterator[Separation]],
     frames: Iterable[Tracked],
-    maps: list[Stored] | None,
-    fixes: Sequence[Fix],
+    maps: list[Spilled] | None,
+    fixes: Sequence[FramePose],
     config: ForegroundConfig,
 ) -> Iterator[Separation]:
     """The `block` of `separate(frames, maps)`, worked out from those frames and a halo on either side."""
@@ -119,9 +119,9 @@ def _packed(chart: Chart, placed: dict[int, np.ndarray]) -> bytes:
     return buffer.getvalue()
 
 
-def _unpacked(payload: bytes, shelf: Shelf) -> Learnt:
+def _unpacked(payload: bytes, spill: SpillFile) -> Learnt:
     arrays = dict(np.load(io.BytesIO(payload)))
     placed = dict(zip(arrays.pop("indices").tolist(), arrays.pop("poses"), strict=True))
     scene, chart_from_scene, quality = (arrays.pop(name) for name in ("scene", "chart_from_scene", "quality"))
-    subspaces = {name: shelf.put(part) for name, part in arrays.items()}
-    return Chart(int(scene), chart_from_scene, subspaces, shelf.put(quality)), placed
+    subspaces = {name: spill.put(part) for name, part in arrays.items()}
+    return Chart(int(scene), chart_from_scene, subspaces, spill.put(quality)), placed

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from japols_jax.alignment.settings import JointConfig
 from japols_jax.errors import InputError
-from japols_jax.locating.settings import LocatingConfig
+from japols_jax.locating.settings import RelocalisationConfig
 from japols_jax.subspaces.settings import PAPER_POLS, PolsConfig
 
 
@@ -96,7 +96,7 @@ class Config(_Checked):
     joint: JointConfig = JointConfig(levels=2, iterations=3, points=1000)
     atlas: AtlasConfig = AtlasConfig()
     pols: PolsConfig = PolsConfig(domain=(216, 288), stride=(184, 256))
-    locating: LocatingConfig = LocatingConfig()
+    locating: RelocalisationConfig = RelocalisationConfig()
     foreground: ForegroundConfig = ForegroundConfig()
 
 
@@ -117,7 +117,7 @@ PRESETS = {
             single_chart=True, sample_stride=1, samples_per_place=200, exclude_foreground=False, match_exposure=False
         ),
         pols=PAPER_POLS,
-        locating=LocatingConfig(method="regressor"),
+        locating=RelocalisationConfig(method="regressor"),
         foreground=ForegroundConfig(method="threshold", motion=False, smoothing=0, snap_edges=False),
     ),
 }

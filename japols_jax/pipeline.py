@@ -17,23 +17,24 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from japols_jax.alignment.camera_path import CameraPath, as_poses
-from japols_jax.alignment.tracking import Fix, Tracked, chain, track
+from japols_jax.background.survey import Survey, survey
 from japols_jax.config import Config
 from japols_jax.errors import InputError
-from japols_jax.foreground.measuring import grouped, measure_motion
-from japols_jax.foreground.motion import Moving
 from japols_jax.geometry.homography import resizing
+from japols_jax.imaging.views import View, views
 from japols_jax.progress import Progress, silent
+from japols_jax.rendering.panorama import panorama
 from japols_jax.results import Panorama, Pose, Separation
-from japols_jax.scene.pictures import panorama
-from japols_jax.scene.survey import Survey, survey
-from japols_jax.shelf import Stored
-from japols_jax.streams import ahead, feeding
-from japols_jax.views import View, views
+from japols_jax.runtime.spill import Spilled
+from japols_jax.runtime.threads import ahead, feeding
+from japols_jax.segmentation.measuring import grouped, measure_motion
+from japols_jax.segmentation.motion import Moving
+from japols_jax.tracking.camera_path import CameraPath, as_poses
+from japols_jax.tracking.poses import FramePose, Tracked
+from japols_jax.tracking.tracker import chain, track
 
 if TYPE_CHECKING:
-    from japols_jax.scene.model import Model
+    from japols_jax.model import Model
 
 Frames = Iterable[np.ndarray]
 
@@ -53,7 +54,7 @@ def fit(
     """
     config, train = config or Config(), None
     if config.locating.method == "regressor":
-        from japols_jax.locating.learning import trainer
+        from japols_jax.tracking.regressor.learning import trainer
 
         train = trainer(config.locating, checkpoint, progress)
     shrunk = feeding(_views(frames, config, ignore, progress, "tracking"))
@@ -75,8 +76,8 @@ def separate(
     Whatever differs from the learnt scene is foreground, moving or not. `config` defaults to the model's own.
     `backgrounds` says whether to make clean backgrounds, for all frames or as a function of a frame's position.
     """
-    from japols_jax.locating.placing import locate
-    from japols_jax.scene.separating import separations
+    from japols_jax.segmentation.separating import separations
+    from japols_jax.tracking.relocalisation.placing import locate
 
     config = config or model.config
     shrunk = _views(frames, replace(config, lines=min(model.shape)), ignore, progress, "separating")
@@ -104,12 +105,12 @@ def run(
     shrunk = feeding(_views(frames, config, ignore, progress, "tracking"))
     seen, model, fixes = _learn(track(shrunk), config, progress)
     from japols_jax.cluster import own_block
-    from japols_jax.scene.separating import separations
+    from japols_jax.segmentation.separating import separations
 
     again = feeding(_views(frames, config, ignore, progress, "separating"))
     tracked = (Tracked(view, fix) for view, fix in zip(again, fixes, strict=True))
 
-    def separated(tracked: Iterable[Tracked], remembered: list[Stored] | None) -> Iterator[Separation]:
+    def separated(tracked: Iterable[Tracked], remembered: list[Spilled] | None) -> Iterator[Separation]:
         if remembered is None:
             moving = measure_motion(tracked, config.foreground)
         else:
@@ -170,10 +171,10 @@ def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
     return (panorama(samples, path, model.size) for samples, path in zip(model.samples, model.paths, strict=True))
 
 
-def _learn(tracked: Iterable[Tracked], config: Config, progress: Progress) -> tuple[Survey, Model, list[Fix]]:
+def _learn(tracked: Iterable[Tracked], config: Config, progress: Progress) -> tuple[Survey, Model, list[FramePose]]:
     """Survey the clip, while JAX loads on another thread, and learn its model."""
     with ThreadPoolExecutor(1) as pool:
-        learning = pool.submit(import_module, "japols_jax.scene.learning")
+        learning = pool.submit(import_module, "japols_jax.background.learning")
         seen = survey(tracked, config)
     model, fixes = learning.result().learn(seen, config, progress)
     return seen, model, fixes

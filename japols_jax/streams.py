@@ -1,74 +1,11 @@
-"""Streams of frames in bounded memory: windows over time, and work spread over threads."""
+"""Iterating over a clip in bounded memory."""
 
-import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_THREADS = min(CORES, 8)
-AHEAD = _THREADS + 2
-"""How many items `in_parallel` reads beyond the one that it gives."""
-
-# All stages share one thread for each core, the reader's among them. More would only queue for the interpreter.
-_helpers = ThreadPoolExecutor(max(_THREADS - 1, 1), "japols")
-
-
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-    """`map` on threads, in order. OpenCV and XLA release the GIL. Calls may be nested."""
-    pending: deque[tuple[Item, Future[Result]]] = deque()
-
-    def oldest() -> Result:
-        # Rather than wait, the reader takes over what no helper has begun.
-        for position, (item, future) in enumerate(list(pending)):
-            if pending[0][1].done():
-                break
-            if future.cancel():
-                pending[position] = item, _here(function, item)
-        result = pending[0][1].result()
-        pending.popleft()
-        return result
-
-    try:
-        for item in items:
-            pending.append((item, _helpers.submit(function, item)))
-            if len(pending) > AHEAD:
-                yield oldest()
-        while pending:
-            yield oldest()
-    finally:
-        # Not for ever: the garbage collector may close this generator from inside one of its own calls.
-        wait([future for _, future in pending if not future.cancel()], timeout=2)
-
-
-def _here(function: Callable[[Item], Result], item: Item) -> Future[Result]:
-    """Call on this thread, and keep an error for its turn."""
-    future: Future[Result] = Future()
-    try:
-        future.set_result(function(item))
-    except Exception as error:
-        future.set_exception(error)
-    return future
-
-
-def ahead(items: Iterable[Item], count: int = 2) -> Iterator[Item]:
-    """The same items, produced up to `count` in advance on another thread."""
-    source, end = iter(items), object()
-    with ThreadPoolExecutor(1) as pool:
-        pending: deque[Future[Any]] = deque(pool.submit(next, source, end) for _ in range(count))
-        while (item := pending.popleft().result()) is not end:
-            pending.append(pool.submit(next, source, end))
-            yield item
-
-
-def feeding(items: Iterable[Item]) -> Iterator[Item]:
-    """`ahead`, for items bound for `in_parallel`. That fills two cores already, and a third thread would slow it."""
-    return ahead(items) if CORES > 2 else iter(items)
 
 
 def windows(items: Iterable[Item], before: int, after: int) -> Iterator[tuple[list[Item], Item, list[Item]]]:

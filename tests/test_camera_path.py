@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from japols_jax import PRESETS, InputError, align, override, panoramas, read_clip, render
-from japols_jax.alignment.loops import adjust
 from japols_jax.geometry.homography import centre, corners, normalised, pixel_grid, transform_points, translation
 from japols_jax.media.tables import read_pairs
 from japols_jax.metrics import landmark_scores
 from japols_jax.synthetic.flights import render_flight
+from japols_jax.tracking.loops import adjust
 
 SHAPE = (180, 320)
 

@@ -14,15 +14,15 @@ import pytest
 
 import japols_jax
 from japols_jax import PRESETS, cluster, load, override, read_clip, render, run
+from japols_jax.background import survey
 from japols_jax.cli import joining, main
 from japols_jax.media.pictures import write_png
 from japols_jax.metrics import count, mask_scores
-from japols_jax.scene import survey
 
 EVERYTHING = "--save masks,background,panorama,transforms,report,clean,boxes"
 MAIN = "import sys; from japols_jax.cli import main; sys.exit(main())"
 COUNT_CHARTS = """
-from japols_jax.scene import atlas
+from japols_jax.background import atlas
 def learn_chart(*arguments, real=atlas.learn_chart):
     print("learnt a chart")
     return real(*arguments)

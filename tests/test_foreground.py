@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from japols_jax.config import ForegroundConfig
-from japols_jax.foreground import masks
-from japols_jax.foreground.evidence import Evidence, as_cells, by_cell, by_pixel
-from japols_jax.views import views
+from japols_jax.imaging.views import views
+from japols_jax.segmentation import masks
+from japols_jax.segmentation.evidence import Evidence, as_cells, by_cell, by_pixel
 
 
 @given(st.integers(1, 21), st.integers(1, 21), st.sampled_from([np.uint8, np.int32, np.float32]), st.data())

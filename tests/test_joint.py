@@ -9,7 +9,8 @@ from scipy.special import huber
 from japols_jax.alignment.joint import align_jointly
 from japols_jax.alignment.loss import alignment_loss
 from japols_jax.alignment.settings import JointConfig
-from japols_jax.geometry.homography import corners, magnification, resample, transform_points, translation
+from japols_jax.geometry.homography import corners, magnification, transform_points, translation
+from japols_jax.imaging.resampling import resample
 
 SIZE, COUNT = (120, 160), 6
 CORNERS = corners(SIZE)

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from japols_jax import Config, InputError, fit, override, read_clip, render, separate
-from japols_jax.foreground.measuring import CARRY, FAR
 from japols_jax.geometry.homography import corners, coverage, resizing, transform_points, translation
-from japols_jax.locating.placing import locate
+from japols_jax.imaging.views import views
 from japols_jax.metrics import count, mask_scores
-from japols_jax.streams import AHEAD, CORES
-from japols_jax.views import views
+from japols_jax.runtime.threads import AHEAD, CORES
+from japols_jax.segmentation.measuring import CARRY, FAR
+from japols_jax.tracking.relocalisation.placing import locate
 
 SHAPE = (180, 320)
 
@@ -33,7 +33,7 @@ def pan():
 
 def fixes_of(model, frames, ignore=None, **settings):
     config = override(model.config, {f"locating.{name}": value for name, value in settings.items()})
-    return [tracked.fix for tracked in locate(model, views(frames, min(model.shape), ignore), config)]
+    return [tracked.pose for tracked in locate(model, views(frames, min(model.shape), ignore), config)]
 
 
 def miss(scene_from_frame, truth, shape=SHAPE):

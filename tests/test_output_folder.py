@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from japols_jax.errors import InputError
-from japols_jax.media.atomic import atomic
 from japols_jax.media.folder import MANIFEST, check_model_path, output_folder
+from japols_jax.runtime.atomic import atomic
 
 PATTERNS = ["masks/*.png", "panorama.png"]
 

@@ -16,7 +16,7 @@ from japols_jax.media.reading import read_clip
 from japols_jax.media.report import About
 from japols_jax.media.words import FILES
 from japols_jax.results import Panorama, Pose, Separation
-from japols_jax.streams import AHEAD
+from japols_jax.runtime.threads import AHEAD
 from japols_jax.synthetic.clips import render
 
 ABOUT = About("clip", "japols run", {}, {})

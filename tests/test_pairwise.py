@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import orthogonal_procrustes
 
-from japols_jax.alignment.pairwise import describe, fit_rigid, match, motion_graph, umeyama
+from japols_jax.alignment.pairwise import fit_rigid, motion_graph, umeyama
 from japols_jax.alignment.se_sync import se_sync
 from japols_jax.geometry.homography import corners, transform_points, translation
+from japols_jax.imaging.features import describe, match
 
 seeds = st.integers(0, 2**32 - 1)
 SHAPE = (160, 200)

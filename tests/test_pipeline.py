@@ -8,9 +8,9 @@ import pytest
 from footage import BUILDERS
 
 from japols_jax import PRESETS, InputError, fit, override, panoramas, read_clip, render, run
+from japols_jax.background import survey
 from japols_jax.media.truth import find_clips
 from japols_jax.metrics import background_scores, count, mask_scores
-from japols_jax.scene import survey
 
 SHAPE = (180, 320)
 

@@ -16,13 +16,13 @@ from experiments import regressor as experiment
 from experiments.common import Experiment
 from japols_jax import Config, InputError, fit, load, override, render, save
 from japols_jax.geometry.homography import corners, transform_points
-from japols_jax.locating import backbones, learning
-from japols_jax.locating.placing import locate
-from japols_jax.locating.pretrained import starting_weights
-from japols_jax.locating.regressing import network_input, predictor, thumbnail, weight_shapes
-from japols_jax.locating.settings import LocatingConfig
+from japols_jax.imaging.views import views
+from japols_jax.locating.settings import RelocalisationConfig
 from japols_jax.progress import silent
-from japols_jax.views import views
+from japols_jax.tracking.regressor import backbones, learning
+from japols_jax.tracking.regressor.pretrained import starting_weights
+from japols_jax.tracking.regressor.regressing import network_input, predictor, thumbnail, weight_shapes
+from japols_jax.tracking.relocalisation.placing import locate
 
 SHAPE = (180, 320)
 
@@ -52,7 +52,7 @@ def resnet_file(tmp_path_factory):
 def trained(resnet_file, tmp_path_factory):
     """A clip, the model of its even frames, and the checkpoint that training left."""
     clip, checkpoint = render("pan", frames=48, shape=SHAPE, degrees=50), tmp_path_factory.mktemp("run") / "state"
-    locating = LocatingConfig("regressor", "resnet18", resnet_file, lines=32, steps=60, batch=8)
+    locating = RelocalisationConfig("regressor", "resnet18", resnet_file, lines=32, steps=60, batch=8)
     return clip, fit(clip.frames[::2], replace(Config(), locating=locating), checkpoint=checkpoint), checkpoint
 
 
@@ -93,14 +93,14 @@ def test_the_quick_pooling_and_convolution_equal_the_librarys():
 def test_googlenet_starts_from_a_named_file_and_refuses_a_wrong_one(tmp_path, resnet_file):
     tensors = state_dict("googlenet")
     np.savez(tmp_path / "weights.npz", **tensors)
-    kernel = starting_weights(LocatingConfig(weights=str(tmp_path / "weights.npz")))[
+    kernel = starting_weights(RelocalisationConfig(weights=str(tmp_path / "weights.npz")))[
         "params/backbone/conv1.conv/kernel"
     ]
     assert kernel[1, 2, 0, 9] == tensors["conv1.conv.weight"][9, 0, 1, 2]
     for name in ("text.npz", "text.safetensors", "text.pth"):
         (tmp_path / name).write_text("no weights")
     for path in (*tmp_path.glob("text.*"), tmp_path / "missing.npz", resnet_file):
-        config = replace(Config(), locating=LocatingConfig("regressor", weights=str(path)))
+        config = replace(Config(), locating=RelocalisationConfig("regressor", weights=str(path)))
         with pytest.raises(InputError, match=r"state dict|no finite conv1\."):
             fit(map(pytest.fail, ["a frame was read before the weights"]), config)
 
@@ -111,18 +111,21 @@ def test_resnet_comes_from_the_hub_or_says_what_to_do(monkeypatch, resnet_file):
 
     files = {("timm/resnet18.a1_in1k", "model.safetensors"): resnet_file}
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *name: files[name])
-    kernel = starting_weights(LocatingConfig(backbone="resnet18"))["params/backbone/conv1/kernel"]
+    kernel = starting_weights(RelocalisationConfig(backbone="resnet18"))["params/backbone/conv1/kernel"]
     assert kernel.std() == pytest.approx(1 / 30, rel=0.05)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(InputError, match=r"locating\.weights"):
-        starting_weights(LocatingConfig(backbone="resnet18"))
+        starting_weights(RelocalisationConfig(backbone="resnet18"))
 
 
 def test_an_augmented_picture_shows_what_its_label_says(monkeypatch):
     monkeypatch.setattr(learning, "_PATCHES", 0)
     clip = render("empty", frames=6, shape=SHAPE, degrees=4)
     model = fit(clip.frames)
-    examples, middle = learning.Examples(model, LocatingConfig(batch=4)), model.samples[0][len(model.samples[0]) // 2]
+    examples, middle = (
+        learning.Examples(model, RelocalisationConfig(batch=4)),
+        model.samples[0][len(model.samples[0]) // 2],
+    )
     small = thumbnail(middle.colour.get(), examples.input_shape)
     for picture, label in zip(*examples.batch_at(0), strict=True):
         plane_from_picture = expm(-np.append(label, [0, 0, 0]).reshape(3, 3))
@@ -142,11 +145,11 @@ def test_the_saved_regressor_guesses_well_and_refinement_makes_it_exact(trained,
     guesses = [pose[0] for pose in map(predictor(model.regressor), frames)]
     assert np.median(errors(guesses)) < 0.5 * np.median(errors(clip.scene_from_frame[24]))
     assert (
-        errors([tracked.fix.scene_from_frame for tracked in locate(model, views(frames, 180), model.config)]).max()
+        errors([tracked.pose.scene_from_frame for tracked in locate(model, views(frames, 180), model.config)]).max()
         < 1.5
     )
     stranger = render("pan", frames=1, shape=SHAPE, seed=1).frames
-    assert next(locate(model, views(stranger, 180), model.config)).fix.status == "lost"
+    assert next(locate(model, views(stranger, 180), model.config)).pose.status == "lost"
 
 
 def test_training_resumes_on_the_same_footage_only(trained):
@@ -166,7 +169,7 @@ def test_a_scene_that_fits_no_plane_is_refused(trained):
     first, *others = model.samples[0]
     samples = [[replace(first, scene_from_frame=behind), *others]]
     with pytest.raises(InputError, match="turns too far"):
-        learning.trainer(LocatingConfig(), None, silent)(replace(model, samples=samples))
+        learning.trainer(RelocalisationConfig(), None, silent)(replace(model, samples=samples))
 
 
 def test_settings_out_of_range_are_refused():

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from japols_jax.errors import InputError
-from japols_jax.geometry.homography import corners, resample, resize, transform_points, translation
+from japols_jax.geometry.homography import corners, transform_points, translation
+from japols_jax.imaging.resampling import resample, resize
 from japols_jax.media.reading import read_clip
 from japols_jax.media.tables import read_pairs
 from japols_jax.metrics import landmark_scores

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from japols_jax.geometry.homography import centre, corners, inside, transform_points
-from japols_jax.media.stabilising import TIGHTEST_CROP, steadied, steady_views
+from japols_jax.rendering.stabilising import TIGHTEST_CROP, steadied, steady_views
 from japols_jax.results import Pose
 
 SHAPE = (180, 320)

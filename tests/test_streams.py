@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from japols_jax.shelf import Deferred, Shelf
-from japols_jax.streams import AHEAD, ahead, in_parallel, windows
+from japols_jax.runtime.spill import Deferred, SpillFile
+from japols_jax.runtime.threads import AHEAD, ahead, in_parallel
+from japols_jax.streams import windows
 
 
 @given(st.lists(st.integers(), max_size=12), st.integers(0, 4), st.integers(0, 4))
@@ -60,14 +61,14 @@ def test_closing_waits_for_the_calls_that_have_begun():
 
 @given(st.lists(arrays.arrays(st.sampled_from("?Bbf"), arrays.array_shapes(min_dims=0, min_side=0)), max_size=5))
 def test_a_shelf_gives_back_what_it_was_given(given_arrays):
-    shelf = Shelf()
-    stored = [shelf.put(array.T) for array in given_arrays]
+    spill = SpillFile()
+    stored = [spill.put(array.T) for array in given_arrays]
     for array, handle in zip(given_arrays[::-1], stored[::-1], strict=True):
         np.testing.assert_array_equal(handle.get(), array.T, strict=True)
 
 
 def test_a_deferred_array_is_worked_out_once_and_only_if_asked_for():
     calls = count(1)
-    deferred = Deferred(Shelf(), lambda: np.array([next(calls)]))
+    deferred = Deferred(SpillFile(), lambda: np.array([next(calls)]))
     assert next(calls) == 1
     assert deferred.get() == deferred.get() == 2

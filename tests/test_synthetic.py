@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from japols_jax.geometry.homography import centre, resample, transform_points
-from japols_jax.synthetic import cast, figures, textures
+from experiments.renderer import cast
+from experiments.renderer.layered import random_clip
+from experiments.renderer.stage import Stage, random_take
+from japols_jax.geometry.homography import centre, transform_points
+from japols_jax.imaging.resampling import resample
+from japols_jax.synthetic import figures, textures
 from japols_jax.synthetic.clips import KINDS, render, stream
-from japols_jax.synthetic.layered import random_clip
 from japols_jax.synthetic.sprites import Wardrobe
-from japols_jax.synthetic.stage import Stage, random_take
 
 SHAPE = (180, 320)
 SEEDS = st.integers(0, 2**32 - 1)

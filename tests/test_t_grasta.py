@@ -2,7 +2,8 @@ import cv2
 import numpy as np
 
 from experiments.t_grasta import t_grasta
-from japols_jax.geometry.homography import resample, translation
+from japols_jax.geometry.homography import translation
+from japols_jax.imaging.resampling import resample
 
 
 def test_it_aligns_a_shaking_clip_and_finds_the_object():

@@ -10,7 +10,7 @@ import optax
 import pytest
 
 from japols_jax.errors import InputError
-from japols_jax.training import Checkpoint, per_device, train
+from japols_jax.runtime.training import Checkpoint, per_device, train
 
 SLOPE = np.array([2.0, -3.0], np.float32)
 

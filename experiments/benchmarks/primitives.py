@@ -19,8 +19,9 @@ from japols_jax.alignment.joint import align_jointly
 from japols_jax.alignment.loss import HUBER_DELTA, alignment_loss
 from japols_jax.alignment.se_sync import se_sync
 from japols_jax.geometry import lie
-from japols_jax.geometry.homography import Shape, corners, resample, resize, transform_points, translation
+from japols_jax.geometry.homography import Shape, corners, transform_points, translation
 from japols_jax.geometry.warping import warp
+from japols_jax.imaging.resampling import resample, resize
 from japols_jax.media.reading import read_clip
 from japols_jax.media.tables import read_g2o
 from japols_jax.subspaces.pcp import pcp

@@ -10,7 +10,8 @@ import cv2
 from experiments.benchmarks.commands import JAPOLS, python, warm
 from experiments.benchmarks.inputs import Inputs
 from experiments.benchmarks.timing import Row
-from japols_jax.geometry.homography import Shape, resize
+from japols_jax.geometry.homography import Shape
+from japols_jax.imaging.resampling import resize
 from japols_jax.synthetic.clips import stream
 
 

@@ -71,23 +71,23 @@ def linearise(
 
     # Noise is judged where there is a slope: a clear sky agrees however badly the frames are aligned.
     share, slope_x, slope_y = mean_slopes(mask)
-    say = mask * (1 - share > 1e-3) * jnp.sqrt(slope_x**2 + slope_y**2)
-    say = say / (say.sum(-1, keepdims=True) + _TINY)
-    heard = say.sum(-1, keepdims=True)
+    share_of_slope = mask * (1 - share > 1e-3) * jnp.sqrt(slope_x**2 + slope_y**2)
+    share_of_slope = share_of_slope / (share_of_slope.sum(-1, keepdims=True) + _TINY)
+    measured = share_of_slope.sum(-1, keepdims=True)
 
     def reweigh(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         # Against the other frames' mean: a mean that included the reading could lock on to it.
         weight = state[0]
         total = pooled(weight)
         size = jnp.abs(total * value - pooled(weight * value)) / (total - weight + 1e-4 * total + _TINY)
-        log_size = (say * jnp.log(size + _LEAST_NOISE)).sum(-1, keepdims=True)
-        noise = _NOISE_PER_GEOMETRIC_MEAN * jnp.maximum(heard * jnp.exp(log_size), _LEAST_NOISE)
-        usual = _NOISE_PER_GEOMETRIC_MEAN * jnp.exp(log_size.sum() / (heard.sum() + _TINY))
+        log_size = (share_of_slope * jnp.log(size + _LEAST_NOISE)).sum(-1, keepdims=True)
+        noise = _NOISE_PER_GEOMETRIC_MEAN * jnp.maximum(measured * jnp.exp(log_size), _LEAST_NOISE)
+        usual = _NOISE_PER_GEOMETRIC_MEAN * jnp.exp(log_size.sum() / (measured.sum() + _TINY))
         credit = jnp.clip((_ODD_NOISE * usual / noise) ** 2, _LEAST_CREDIT, 1)
         huber = HUBER_DELTA / jnp.maximum(size, HUBER_DELTA)
         return credit * mask * huber / (1 + (size / (_OUTLIER_SIGMAS * noise)) ** 2) ** 2, noise, credit
 
-    weight, noise, credit = jax.lax.fori_loop(0, _REWEIGHTINGS, reweigh, (mask, heard, heard))
+    weight, noise, credit = jax.lax.fori_loop(0, _REWEIGHTINGS, reweigh, (mask, measured, measured))
     # The mean's slope, not each frame's own: foreground then has no leverage, and moving all frames together gains
     # nothing, so the scene cannot shrink or slide to where it is plain.
     share, slope_x, slope_y = mean_slopes(weight)

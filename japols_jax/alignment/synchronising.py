@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from japols_jax.alignment.pairwise import RigidMotion, describe, fit_rigid, match, motion_graph, umeyama
-from japols_jax.alignment.registration import NEAR_MISS, TOLERANCE, anchor, follow_points, relief
+from japols_jax.alignment.pairwise import RigidMotion, fit_rigid, motion_graph, umeyama
 from japols_jax.alignment.se_sync import se_sync
 from japols_jax.config import AlignmentConfig
 from japols_jax.geometry.homography import centre, lattice, length, transform_points, translation
+from japols_jax.imaging.contrast import normalise_contrast
+from japols_jax.imaging.features import describe, match
+from japols_jax.tracking.registration import NEAR_MISS, TOLERANCE, anchor, follow_points
 
 RIGID = 0.6
 """Where a smaller share of the tracks near a rigid motion fits it, it is that of one depth, not a drift."""
@@ -40,8 +42,8 @@ def synchronise(
         points, targets = transform_points(flattened[j], in_j), transform_points(flattened[i], in_i)
         motion = fit_rigid(points, targets, threshold)
         if motion and config.matcher == "tracks":
-            misses = length((transform_points(motion.target_from_point, points) - targets).T)
-            motion = motion if motion.inliers.sum() > RIGID * (misses < NEAR_MISS).sum() else None
+            residuals = length((transform_points(motion.target_from_point, points) - targets).T)
+            motion = motion if motion.inliers.sum() > RIGID * (residuals < NEAR_MISS).sum() else None
         if motion is None and j == i + 1:
             # The tracker's word, at little weight, keeps the graph connected.
             grid = lattice(shape, 3)
@@ -65,9 +67,9 @@ def synchronise(
 def _tracks(
     greys: Sequence[np.ndarray], usable: Sequence[np.ndarray], tracked: np.ndarray, pairs: list[tuple[int, int]]
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    reliefs = [relief(grey) for grey in greys]
-    anchors = [anchor(image, mask) for image, mask in zip(reliefs[:-1], usable, strict=False)]
+    images = [normalise_contrast(grey) for grey in greys]
+    anchors = [anchor(image, mask) for image, mask in zip(images[:-1], usable, strict=False)]
     # A rigid fit needs far fewer points than a homography.
-    anchors = [replace(full, points=full.points[::3], votes=full.votes[::3]) for full in anchors]
-    found = [follow_points(anchors[i], reliefs[j], np.linalg.solve(tracked[i], tracked[j])) for i, j in pairs]
+    anchors = [replace(full, points=full.points[::3], weights=full.weights[::3]) for full in anchors]
+    found = [follow_points(anchors[i], images[j], np.linalg.solve(tracked[i], tracked[j])) for i, j in pairs]
     return [(anchors[i].points[visible], targets) for (i, _), (visible, targets) in zip(pairs, found, strict=True)]

@@ -2,11 +2,9 @@
 
 from functools import cache
 
-import cv2
 import numpy as np
 
 Shape = tuple[int, int]
-_RIM = 8
 
 
 def normalised(matrix: np.ndarray) -> np.ndarray:
@@ -39,11 +37,6 @@ def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
 def length(vectors: np.ndarray) -> np.ndarray:
     """Of (2, ...) vectors. Quicker than `np.hypot`, and unlike `cv2.magnitude` the same to the last bit every time."""
     return np.sqrt(vectors[0] ** 2 + vectors[1] ** 2)
-
-
-def middling(values: np.ndarray) -> np.ndarray:
-    """The upper median along the first axis, in a fraction of `np.median`'s time on small arrays."""
-    return np.sort(values, 0)[len(values) // 2]
 
 
 def centre(shape: Shape) -> np.ndarray:
@@ -90,25 +83,15 @@ def overlap(a_from_b: np.ndarray, shape: Shape) -> np.ndarray:
     return coverage(np.array([a_from_b, np.linalg.inv(a_from_b)]), shape, shape).min(0)
 
 
-def resample(
-    image: np.ndarray, image_from_output: np.ndarray, shape: Shape, *, extend: bool = True, cubic: bool = False
-) -> np.ndarray:
-    """Warp one host image. Beyond its border it repeats its edge if `extend`, and is zero otherwise."""
-    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_CUBIC if cubic else cv2.INTER_LINEAR)
-    border = cv2.BORDER_REPLICATE if extend else cv2.BORDER_CONSTANT
-    return cv2.warpPerspective(image, image_from_output, (shape[1], shape[0]), flags=flags, borderMode=border)
+CELL = 4
 
 
-def rimmed(image: np.ndarray, image_from_output: np.ndarray, shape: Shape, *, cubic: bool = False) -> np.ndarray:
-    """`resample` into a larger output, repeating the edge only for a narrow rim, which halves the time."""
-    wider = cv2.copyMakeBorder(image, _RIM, _RIM, _RIM, _RIM, cv2.BORDER_REPLICATE)
-    return resample(wider, translation(_RIM, _RIM) @ image_from_output, shape, extend=False, cubic=cubic)
+def coarse_shape(shape: Shape, cell: int = CELL) -> Shape:
+    return -(-shape[0] // cell), -(-shape[1] // cell)
 
 
-def resize(image: np.ndarray, shape: tuple[int, ...], *, antialias: bool = False) -> np.ndarray:
-    """Resize one host image: by halving, which is OpenCV's fast case, then bilinearly, after a blur if `antialias`."""
-    while image.shape[0] >= 2 * shape[0] and image.shape[1] >= 2 * shape[1] - 1:
-        image = cv2.resize(image, ((image.shape[1] + 1) // 2, (image.shape[0] + 1) // 2))
-    if antialias and (ratio := image.shape[0] / shape[0]) > 1.1:
-        image = cv2.GaussianBlur(image, (3, 3), 0.5 * np.sqrt(ratio**2 - 1))
-    return image if image.shape[:2] == tuple(shape[:2]) else cv2.resize(image, (shape[1], shape[0]))
+def remoteness(sample_from_frame: np.ndarray, shape: Shape, sample_shape: Shape) -> np.ndarray:
+    """How far a frame is from samples, for (..., 3, 3) transforms: its offset in sample sizes plus its log zoom."""
+    offset = transform_points(sample_from_frame, centre(shape)[None])[..., 0, :] - centre(sample_shape)
+    zoom = magnification(sample_from_frame, shape) * min(shape) / min(sample_shape)
+    return np.nan_to_num(np.linalg.norm(offset / sample_shape[::-1], axis=-1) + np.abs(np.log(zoom)), nan=np.inf)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from japols_jax.devices import each, on_cpu
 from japols_jax.geometry.matrices import as_floats
+from japols_jax.runtime.devices import each, on_cpu
 
 _EDGE_TOLERANCE = 1e-3  # pixels: rounding must not cost an image its last row
 _SHIFTS = np.array([0, 8, 16], np.int32)

@@ -8,7 +8,7 @@ Backbone = Literal["googlenet", "resnet18"]
 
 
 @dataclass(frozen=True)
-class LocatingConfig:
+class RelocalisationConfig:
     """How an unseen frame finds its place, and how the regressor is trained."""
 
     method: Method = "keyframes"

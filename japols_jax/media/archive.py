@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from japols_jax.media.atomic import atomic
+from japols_jax.runtime.atomic import atomic
 
 MANIFEST = "manifest.json"
 MOST_EXPANSION, ALLOWANCE = 100, 64 << 20

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from japols_jax.errors import InputError
-from japols_jax.media.atomic import atomic
 from japols_jax.media.images import list_images
+from japols_jax.runtime.atomic import atomic
 
 MANIFEST = ".japols-files.json"
 STAGING = ".japols-partial-"

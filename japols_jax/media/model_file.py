@@ -16,17 +16,18 @@ import cv2
 import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
 
+from japols_jax.background.atlas import Atlas
+from japols_jax.background.charts import Chart
+from japols_jax.background.samples import Sample
 from japols_jax.config import Config, override
 from japols_jax.errors import InputError
-from japols_jax.geometry.homography import Shape, resize
+from japols_jax.geometry.homography import Shape
+from japols_jax.imaging.resampling import resize
 from japols_jax.locating.settings import Backbone
 from japols_jax.media.archive import MANIFEST, Reader, Writer, writing
 from japols_jax.media.clip import MAX_PIXELS, MAX_SIDE, SIZE_LIMIT
-from japols_jax.scene.atlas import Atlas
-from japols_jax.scene.charts import Chart
-from japols_jax.scene.model import Model, Regressor
-from japols_jax.scene.samples import Sample
-from japols_jax.shelf import Deferred, Shelf, Stored
+from japols_jax.model import Model, Regressor
+from japols_jax.runtime.spill import Deferred, Spilled, SpillFile
 
 FORMAT, VERSION = "japols model", 1
 _SUBSPACES = ("mean_image", "known", "corners", "means", "bases", "scales", "spreads", "noise")
@@ -116,12 +117,12 @@ def _write_chart(archive: Writer, folder: str, chart: Chart) -> None:
 
 
 def _model(reader: Reader, manifest: dict[str, Any]) -> Model:
-    size, shape, shelf = _shape(manifest["input_shape"]), _shape(manifest["working_shape"]), Shelf()
+    size, shape, spill = _shape(manifest["input_shape"]), _shape(manifest["working_shape"]), SpillFile()
     _expect(shape[0] <= size[0] and shape[1] <= size[1], "its working size exceeds its frames")
     _expect(len({entry["index"] for entry in manifest["samples"]}) == len(manifest["samples"]), "samples repeat")
-    samples = [_sample(reader, entry, size, shape, shelf) for entry in manifest["samples"]]
+    samples = [_sample(reader, entry, size, shape, spill) for entry in manifest["samples"]]
     by_scene = [list(group) for _, group in groupby(samples, lambda sample: sample.scene)]
-    charts = [_chart(reader, f"charts/{number}", entry, shelf) for number, entry in enumerate(manifest["charts"])]
+    charts = [_chart(reader, f"charts/{number}", entry, spill) for number, entry in enumerate(manifest["charts"])]
     scenes = list(range(len(by_scene)))
     numbered = [group[0].scene for group in by_scene] == scenes == sorted({chart.scene for chart in charts})
     _expect(numbered and bool(scenes), "a scene lacks samples or charts")
@@ -154,7 +155,7 @@ def _known(kind: Any, settings: Mapping[str, Any], prefix: str = "") -> Iterator
 
 
 @dataclass(frozen=True, slots=True)
-class _Rebuilt(Stored):
+class _Rebuilt(Spilled):
     """A sample's working-size picture, which the file leaves out. Its JPEG is decoded when it is first asked for."""
 
     pixels: Deferred
@@ -163,11 +164,11 @@ class _Rebuilt(Stored):
         return self.pixels.get()
 
 
-def _sample(reader: Reader, entry: Mapping[str, Any], size: Shape, shape: Shape, shelf: Shelf) -> Sample:
+def _sample(reader: Reader, entry: Mapping[str, Any], size: Shape, shape: Shape, spill: SpillFile) -> Sample:
     index = int(entry["index"])
     coded = reader.array(f"samples/{index}/jpeg", np.uint8, (None,))
     _expect(JpegImageFile(io.BytesIO(coded.data)).size == size[::-1], f"sample {index} has another size than the rest")
-    jpeg = shelf.put(coded)
+    jpeg = spill.put(coded)
 
     def shrunk() -> np.ndarray:
         full = cv2.imdecode(jpeg.get(), cv2.IMREAD_COLOR_RGB)
@@ -179,19 +180,19 @@ def _sample(reader: Reader, entry: Mapping[str, Any], size: Shape, shape: Shape,
         index=index,
         scene=int(entry["scene"]),
         scene_from_frame=_homographies(entry["scene_from_frame"]),
-        colour=_Rebuilt(shelf, 0, (*shape, 3), np.dtype(np.uint8), Deferred(shelf, shrunk)),
+        colour=_Rebuilt(spill, 0, (*shape, 3), np.dtype(np.uint8), Deferred(spill, shrunk)),
         jpeg=jpeg,
-        clean=shelf.put(reader.array(f"samples/{index}/clean", np.uint8, _quartered(shape))),
+        clean=spill.put(reader.array(f"samples/{index}/clean", np.uint8, _quartered(shape))),
     )
 
 
-def _chart(reader: Reader, folder: str, entry: Mapping[str, Any], shelf: Shelf) -> Chart:
-    parts: dict[str, Stored] = {}
+def _chart(reader: Reader, folder: str, entry: Mapping[str, Any], spill: SpillFile) -> Chart:
+    parts: dict[str, Spilled] = {}
 
-    def read(name: str, dtype: type, *shape: int | None) -> Stored:
+    def read(name: str, dtype: type, *shape: int | None) -> Spilled:
         array = reader.array(f"{folder}/{name}", dtype, shape)
         _expect(array.dtype.kind != "f" or bool(np.isfinite(array).all()), f"{folder}/{name} is not finite")
-        parts[name] = shelf.put(array)
+        parts[name] = spill.put(array)
         return parts[name]
 
     canvas = read("known", bool, None, None).shape
@@ -205,7 +206,7 @@ def _chart(reader: Reader, folder: str, entry: Mapping[str, Any], shelf: Shelf) 
     corners, furthest = read("corners", np.int32, domains, 2).get(), (canvas[1] - values // 3, canvas[0] - rows)
     within = domains * rows * values > 0 and values % 3 == 0 and ((corners >= 0) & (corners <= furthest)).all()
     _expect(bool(within), f"the domains of {folder} lie outside it")
-    quality = shelf.put(reader.array(f"{folder}/quality", np.uint8, (*_quartered(canvas), 2)))
+    quality = spill.put(reader.array(f"{folder}/quality", np.uint8, (*_quartered(canvas), 2)))
     return Chart(
         scene=int(entry["scene"]),
         chart_from_scene=_homographies(entry["chart_from_scene"]),

@@ -15,13 +15,13 @@ from japols_jax.media import pictures
 from japols_jax.media.boxes import BoxTracker
 from japols_jax.media.reading import Clip, Record
 from japols_jax.media.report import About, Report
-from japols_jax.media.stabilising import steadied, steady_views
 from japols_jax.media.summary import troubles
 from japols_jax.media.transforms import write_transforms
 from japols_jax.media.words import FILES
 from japols_jax.progress import Progress, silent
+from japols_jax.rendering.stabilising import steadied, steady_views
 from japols_jax.results import Panorama, Pose, Separation
-from japols_jax.streams import ahead, in_parallel
+from japols_jax.runtime.threads import ahead, in_parallel
 
 Row = tuple[dict[str, Any], float]
 """The fields of a frame's pose, and its share of foreground."""

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from japols_jax.geometry.homography import resize, resizing, transform_points
+from japols_jax.geometry.homography import resizing, transform_points
+from japols_jax.imaging.resampling import resize
 from japols_jax.media import summary
 from japols_jax.media.pictures import encoded
 from japols_jax.results import Panorama, Pose

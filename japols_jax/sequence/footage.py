@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 
 from japols_jax.errors import InputError
-from japols_jax.geometry.homography import Shape, resize, resizing, translation
+from japols_jax.geometry.homography import Shape, resizing, translation
+from japols_jax.imaging.resampling import resize
 from japols_jax.sequence.config import NetworkConfig, TrainingConfig
 from japols_jax.synthetic.flights import render_flight
 

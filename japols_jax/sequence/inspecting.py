@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
-from japols_jax.geometry.homography import resize
-from japols_jax.media.atomic import atomic
+from japols_jax.imaging.resampling import resize
+from japols_jax.runtime.atomic import atomic
 from japols_jax.sequence.cells import CELL
 from japols_jax.sequence.config import NetworkConfig
 from japols_jax.sequence.footage import cut_patch, view_window

@@ -13,12 +13,12 @@ import optax
 
 from japols_jax.geometry.homography import corners
 from japols_jax.progress import Progress, silent
+from japols_jax.runtime.training import Checkpoint, Trained, per_device, train
 from japols_jax.sequence import losses
 from japols_jax.sequence.config import TrainingConfig
 from japols_jax.sequence.footage import Batch, batch_at
 from japols_jax.sequence.networks import Params, blank_state, initial_params, run_sequence
 from japols_jax.sequence.weights import Weights
-from japols_jax.training import Checkpoint, Trained, per_device, train
 
 _LARGEST_GRADIENT = 0.02  # About the median norm, so that a patch of bare ground cannot outweigh the rest.
 

@@ -11,7 +11,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from japols_jax.errors import InputError
-from japols_jax.media.atomic import atomic
+from japols_jax.runtime.atomic import atomic
 from japols_jax.sequence.config import Method, NetworkConfig
 from japols_jax.sequence.networks import Params, initial_params
 

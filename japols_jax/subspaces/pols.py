@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from japols_jax.devices import each, on_cpu
+from japols_jax.runtime.devices import each, on_cpu
 from japols_jax.subspaces.domains import domain_corners, domain_shape, fades, sample_pixels
 from japols_jax.subspaces.fitting import least_squares, robust_fit, spread_and_noise
 from japols_jax.subspaces.pcp import pcp

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from japols_jax.devices import each, on_cpu
+from japols_jax.runtime.devices import each, on_cpu
 
 _VALUES_IN_CACHE = 1 << 16
 

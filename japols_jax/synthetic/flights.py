@@ -8,16 +8,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from japols_jax.geometry.homography import (
-    Shape,
-    centre,
-    inside,
-    lattice,
-    normalised,
-    resize,
-    transform_points,
-    translation,
-)
+from japols_jax.geometry.homography import Shape, centre, inside, lattice, normalised, transform_points, translation
+from japols_jax.imaging.resampling import resize
 from japols_jax.synthetic import textures
 from japols_jax.synthetic.textures import log_uniform
 

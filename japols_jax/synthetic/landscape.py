@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from japols_jax.geometry.homography import Shape, pixel_grid, resize
+from japols_jax.geometry.homography import Shape, pixel_grid
+from japols_jax.imaging.resampling import resize
 from japols_jax.synthetic import props, textures
 from japols_jax.synthetic.sprites import Puppet, Wardrobe, opaque, placement
 

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from japols_jax.geometry.homography import Shape, corners, resample, resize, resizing, transform_points, translation
+from japols_jax.geometry.homography import Shape, corners, resizing, transform_points, translation
+from japols_jax.imaging.resampling import resample, resize
 from japols_jax.synthetic import textures
 
 Motion = Callable[[float], np.ndarray]

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from japols_jax.geometry.homography import Shape, resize
+from japols_jax.geometry.homography import Shape
+from japols_jax.imaging.resampling import resize
 
 # Grass, leaves, soil, sand, asphalt, concrete, brick, rock, water.
 _EARTH = np.array(

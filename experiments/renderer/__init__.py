@@ -1,0 +1,1 @@
+"""The random layered clips that the mask network is trained on."""

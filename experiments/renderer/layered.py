@@ -1,0 +1,167 @@
+"""Random layered clips with parallax, water, shadows and decoys: what the mask network is trained on."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from experiments.renderer import cast, nuisances
+from experiments.renderer.stage import Scenery, Stage, Take, random_stage, random_take
+from japols_jax.geometry.homography import Shape, centre, transform_points
+from japols_jax.synthetic import textures
+from japols_jax.synthetic.clips import MaskedClip
+from japols_jax.synthetic.sprites import Patch, Puppet, Wardrobe
+from japols_jax.synthetic.textures import log_uniform
+
+# The odds of each number of movers.
+_CROWDS = {0: 0.1, 1: 0.48, 2: 0.22, 3: 0.08, 4: 0.04, 6: 0.04, 20: 0.04}
+_DRY = (0.0, 0.0)
+
+
+def _paint(rng: Generator, tones: Sequence[np.ndarray]) -> np.ndarray:
+    """A colour for a piece of a figure: often dark, white or that of the scenery."""
+    draw = rng.random()
+    if draw < 0.25:
+        return tones[int(rng.integers(len(tones)))] * rng.uniform(0.7, 1.3)
+    if draw < 0.6:
+        return rng.normal(1, 0.06, 3) * (rng.uniform(0.04, 0.22) if draw < 0.47 else rng.uniform(0.75, 0.95))
+    return textures.colour(rng, 0.5)
+
+
+def _share(rng: Generator, crowd: int, leading: bool) -> float:
+    """How much of the frame a figure covers."""
+    if crowd > 6:
+        return log_uniform(rng, 0.0002, 0.002)
+    ranges = [(0.0003, 0.003), (0.003, 0.02), (0.02, 0.15), (0.15, 0.4)]
+    return log_uniform(rng, *rng.choice(ranges, p=(0.05, 0.15, 0.67, 0.13) if leading else (0.25, 0.42, 0.33, 0)))
+
+
+def _shores(rng: Generator, stage: Stage) -> tuple[float, float]:
+    """The rows between which there is water: all of the ground, its near part, or a strip."""
+    height = stage.shape[0]
+    far = stage.base if rng.random() < 0.6 else rng.uniform(max(stage.base, -0.5 * height), stage.feet + 0.1 * height)
+    return far, np.inf if rng.random() < 0.7 else max(far, -0.5 * height) + height * rng.uniform(0.1, 0.5)
+
+
+class _Player:
+    """A track as the camera sees it. Movers and props share this code, so that only motion tells them apart."""
+
+    def __init__(
+        self, rng: Generator, track: cast.Track, stage: Stage, take: Take, shores: tuple[float, float]
+    ) -> None:
+        self.track, self.shape = track, stage.shape
+        self.puppet = Puppet(track.body.figure, min(track.body.height, 1.2 * stage.shape[0]))
+        self.frame_from_stand, stand_from_figure = track.project(stage, take)
+        self.swims = bool(shores[0] < np.median(track.feet[:, 1]) < shores[1]) and not stage.overhead
+        if self.swims:
+            stand_from_figure[:, 1, 2] += rng.uniform(0.02, 0.25)
+        self.frame_from_figure = self.frame_from_stand @ stand_from_figure
+        self.feet = np.nan_to_num(transform_points(self.frame_from_stand, np.zeros((1, 2)))[:, 0])
+        self.velocity = np.gradient(self.feet, axis=0)
+        trails = track.moving and rng.random() < (0.6 if self.swims else 0.12)
+        self.plume = nuisances.Plume(rng, self.swims) if trails else None
+
+    def draw(self, index: int, blur: np.ndarray) -> Patch | None:
+        margin = int(min(blur.max(), nuisances.MAX_SMEAR) / 2) + 2
+        patch = self.puppet.draw(self.frame_from_figure[index], self.track.travel[index], self.shape, margin)
+        if patch is None:
+            return None
+        if self.swims:
+            patch.pixels[max(round(self.feet[index, 1]) - patch.top, 0) :] = 0
+        return Patch(nuisances.smeared(patch.pixels, blur), patch.left, patch.top)
+
+
+class _Set:
+    """Everything in one clip."""
+
+    def __init__(self, rng: Generator, photos: Sequence[np.ndarray], frames: int, shape: Shape) -> None:
+        tones = [textures.colour(rng, 0.08) for _ in range(2)]
+        wardrobe = Wardrobe(rng, lambda: _paint(rng, tones), photos)
+        crowd, wet = rng.choice(list(_CROWDS), p=list(_CROWDS.values())), rng.random() < 0.25
+
+        def body(leading: bool) -> cast.Body:
+            return cast.random_body(rng, wardrobe, shape, _share(rng, crowd, leading), wet)
+
+        def spot(figure: cast.Body) -> np.ndarray:
+            rise = figure.height / shape[0] / 2
+            return cast.random_spot(rng, stage, take, (0.1 + rise, 0.9 + rise))
+
+        # The stage and the camera are arranged around the first figure, even where that is a decoy.
+        lead = body(leading=True)
+        room = (0.3 * shape[1], 0.45 * max(shape[0] - lead.height, 0.25 * shape[0]))
+        mark = rng.uniform(-1, 1, 2) * room + (0, lead.height / 2)
+        stage = random_stage(rng, shape, mark[1])
+        tracks = [(cast.moving if crowd else cast.parked)(rng, stage, lead, mark, frames)]
+        subject = tracks[0].feet - np.outer(tracks[0].lift * lead.height, (0, 1, 0))
+        take = random_take(rng, stage, frames, subject if rng.random() < 0.5 else None)
+        extras = [(cast.moving, body(leading=False)) for _ in range(crowd - 1)]
+        decoys = rng.integers(12) if crowd > 6 else rng.choice([0, 1, 1, 2, 3])
+        extras += [(cast.parked, body(leading=rng.random() < 0.5)) for _ in range(decoys)]
+        tracks += [course(rng, stage, figure, spot(figure), frames) for course, figure in extras]
+        tracks += cast.random_props(rng, wardrobe, stage, take)
+
+        shores = _shores(rng, stage) if wet else _DRY
+        self.players = [_Player(rng, track, stage, take, shores) for track in tracks]
+        self.scenery, self.ripples = Scenery(rng, stage, take, tones, photos), None
+        if wet:
+            nuisances.flood(rng, self.scenery, shores)
+            self.ripples = nuisances.Ripples(rng, water=True)
+        elif rng.random() < 0.22:
+            nuisances.overgrow(rng, self.scenery)
+            self.ripples = nuisances.Ripples(rng, water=False)
+        self.sun, self.gloss = nuisances.Sun(rng), rng.uniform(0.15, 0.9)
+        self.shutter = log_uniform(rng, 0.08, 0.8)
+        self.softness = 1 if rng.random() < 0.7 else rng.uniform(1, 2.5)
+        self.defocus = 0 if rng.random() < 0.7 else rng.uniform(1, 5)
+        middle = transform_points(self.scenery.stage_from_frame[0], centre(shape)[None])[:, 0]
+        self.sweep = np.gradient(np.nan_to_num(middle), axis=0)
+
+    def _blur(self, velocity: np.ndarray, nearness: float) -> np.ndarray:
+        """The (x, y) lengths of the blur from motion and from focusing on nearness 1."""
+        return np.hypot(self.shutter * velocity, np.hypot(self.softness, self.defocus * min(abs(nearness - 1), 1)))
+
+    def canvas(self, index: int) -> np.ndarray:
+        canvas, stage = self.scenery.view(index), self.scenery.stage
+        stage_from_frame = self.scenery.stage_from_frame[1][index]
+        restless = cv2.extractChannel(canvas, 3)
+        canvas = cv2.subtract(canvas, (0, 0, 0, 255))
+        drawn, wake = [], None
+        for player in sorted(self.players, key=lambda player: player.track.feet[index, 2]):
+            if patch := player.draw(index, self._blur(player.velocity[index], player.track.feet[index, 2])):
+                drawn.append((player, patch))
+                stand = player.frame_from_stand[index]
+                if not player.swims:
+                    self.sun.shade(canvas, patch, stand)
+                    continue
+                nuisances.reflect(canvas, patch, stand, cv2.convertScaleAbs(restless, alpha=self.gloss))
+                if player is self.players[0] and player.track.moving:
+                    wake = np.array([*player.feet[index], 1.5 * player.track.body.height])
+        if self.ripples:
+            self.ripples.stir(canvas, restless, stage_from_frame, index, wake)
+        canvas = nuisances.smeared(canvas, self._blur(self.sweep[index], float(stage.nearness(0))))
+        for player, patch in drawn:
+            if player.plume:
+                player.plume.paint(canvas, player.frame_from_stand[index], stage_from_frame, index)
+            patch.paste(canvas, moving=player.track.moving)
+        return canvas
+
+
+def random_clip(
+    seed: int, photos: Sequence[np.ndarray] = (), frames: int = 24, shape: Shape = (240, 426)
+) -> MaskedClip:
+    """A short clip in which the camera, the scenery, the movers and the nuisances are all drawn from `seed`.
+
+    The masks hold the visible parts of whatever moves at some time in the clip. They leave out shadows, reflections,
+    water, dust, swaying plants, and figures that stand still throughout. `photos` are uint8 RGB images to cut textures
+    from. Speeds are in pixels a frame, and suit a `shape` near the default.
+    """
+    if frames < 2 or min(shape) < 32:
+        raise ValueError(f"expected at least 2 frames of 32x32 pixels, got {frames} of shape {shape}")
+    rng = np.random.default_rng(seed)
+    scene, camcorder = _Set(rng, photos, frames, shape), nuisances.Camcorder(rng, shape, frames)
+    clip = MaskedClip(np.empty((frames, *shape, 3), np.uint8), np.empty((frames, *shape), bool))
+    for index in range(frames):
+        canvas = scene.canvas(index)
+        clip.frames[index], clip.masks[index] = camcorder.record(canvas, index), canvas[..., 3] > 127
+    return clip

@@ -1,0 +1,176 @@
+"""What changes in real footage without being foreground: shadows, water, wind, dust, and the camera's own flaws."""
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from experiments.renderer.stage import Scenery
+from japols_jax.geometry.homography import Shape, centre, pixel_grid, translation
+from japols_jax.imaging.resampling import resize
+from japols_jax.synthetic import textures
+from japols_jax.synthetic.camera import Sensor, wander
+from japols_jax.synthetic.sprites import Patch, opaque, placement
+from japols_jax.synthetic.textures import log_uniform
+
+MAX_SMEAR = 15
+
+
+def smeared(image: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The image under a box blur that is (x, y) `lengths` pixels long, fractions included."""
+    if lengths.max() <= 1:
+        return image
+    kernels = []
+    for length in np.clip(lengths, 1, MAX_SMEAR):
+        reach = int(np.ceil((length - 1) / 2))
+        kernels.append(np.clip((length + 1) / 2 - abs(np.arange(-reach, reach + 1)), 0, 1) / length)
+    return cv2.sepFilter2D(image, -1, *kernels)
+
+
+def _faded(patch: Patch, opacity: np.ndarray) -> Patch:
+    """The patch times a uint8 `opacity` of its own size."""
+    return Patch(cv2.multiply(patch.pixels, cv2.merge([opacity] * 4), scale=1 / 255), patch.left, patch.top)
+
+
+def _sample(noise: np.ndarray, noise_from_output: np.ndarray, shape: Shape) -> np.ndarray:
+    flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
+    return cv2.warpPerspective(noise, noise_from_output, shape[::-1], flags=flags, borderMode=cv2.BORDER_REFLECT)
+
+
+class Sun:
+    """One light for a whole clip, so that movers and props cast the same shadows."""
+
+    def __init__(self, rng: Generator) -> None:
+        reach = log_uniform(rng, 0.08, 0.6) * rng.choice([-1, 1])
+        self.ground_from_stand = np.array([[1, rng.normal(0, 0.6), 0], [0, reach, -0.01], [0, 0, 1]])
+        if rng.random() < 0.3:  # seen from above, a shadow is the figure's own shape, set off to one side
+            self.ground_from_stand = np.array(
+                [[1, 0, rng.normal(0, 0.12)], [0, rng.uniform(0.6, 1), rng.normal(0.05, 0.08)], [0, 0, 1]]
+            )
+        self.darkness = rng.uniform(0.2, 0.88) * (rng.random() < 0.85)
+        self.skylight = rng.uniform(0, 0.12) * np.array([1, 0.5, 0, 0])
+        self.softness = log_uniform(rng, 1, 12)
+
+    def shade(self, canvas: np.ndarray, patch: Patch, frame_from_stand: np.ndarray) -> None:
+        """Darken the canvas with the shadow of a drawn figure."""
+        flatten = frame_from_stand @ self.ground_from_stand @ np.linalg.inv(frame_from_stand)
+        if self.darkness and (shadow := patch.warped(flatten, canvas.shape[:2], int(self.softness))):
+            alpha = smeared(cv2.extractChannel(shadow.pixels, 3), np.full(2, self.softness))
+            light = [cv2.convertScaleAbs(alpha, alpha=-self.darkness * (1 + tint), beta=255) for tint in self.skylight]
+            shadow.of(canvas)[:] = cv2.multiply(shadow.of(canvas), cv2.merge(light), scale=1 / 255)
+
+
+def reflect(canvas: np.ndarray, patch: Patch, frame_from_stand: np.ndarray, gloss: np.ndarray) -> None:
+    """Mirror a drawn figure below its feet, as strongly as the uint8 image `gloss` says."""
+    mirror = frame_from_stand @ np.diag([1, -1, 1]) @ np.linalg.inv(frame_from_stand)
+    if image := patch.warped(mirror, canvas.shape[:2]):
+        dimmed = Patch(cv2.multiply(image.pixels, (0.7, 0.7, 0.7, 1)), image.left, image.top)
+        _faded(dimmed, image.of(gloss)).paste(canvas, moving=False)
+
+
+def flood(rng: Generator, scenery: Scenery, shores: tuple[float, float]) -> None:
+    """Paint water between two rows of the stage, and mark it in the canvas's fourth channel."""
+    canvas, rows = scenery.canvas, scenery.rows[:, None].astype(np.float32)
+    shape = canvas.shape[:2]
+    tone = rng.choice([(0.25, 0.4, 0.52), (0.2, 0.24, 0.12), (0.08, 0.12, 0.13), (0.2, 0.55, 0.6), (0.45, 0.5, 0.55)])
+    clouds = textures.fractal_noise(rng, (shape[0] // 2, shape[1] // 2), 64, 0.6) * log_uniform(rng, 0.3, 5)
+    glare = np.clip(clouds - rng.uniform(0, 2), 0, 1) * rng.uniform(0.1, 0.9)
+    water = resize(opaque(textures.blend(tone * rng.uniform(0.7, 1.2), np.array([0.8, 0.83, 0.92]), glare)), shape)
+    mirrored = canvas[np.abs(2 * (shores[0] - scenery.rows[0]) - np.arange(shape[0])).astype(int) % shape[0]]
+    gloss = rng.uniform(0.05, 0.45)
+    water = cv2.add(cv2.addWeighted(water, 1 - gloss, cv2.blur(mirrored, (3, 7)), gloss, 0), (0, 0, 0, 255))
+    bank = rows + log_uniform(rng, 1, 15) * textures.fractal_noise(rng, (1, shape[1]), 200, 0.5)
+    wet = np.clip(np.minimum(bank - shores[0], shores[1] - bank) / 2, 0, 1).astype(np.float32)
+    scenery.canvas = cv2.blendLinear(water, canvas, wet, 1 - wet)
+
+
+def overgrow(rng: Generator, scenery: Scenery) -> None:
+    """Paint patches of leaves or long grass, and mark them in the canvas's fourth channel."""
+    shape = scenery.canvas.shape[:2]
+    leaves = cv2.add(opaque(textures.foliage(rng, shape)), (0, 0, 0, 255))
+    cover = np.clip(4 * (textures.fractal_noise(rng, shape, 200, 0.55) - rng.uniform(-0.3, 1)), 0, 1)
+    scenery.canvas = cv2.blendLinear(leaves, scenery.canvas, cover, 1 - cover)
+
+
+class Ripples:
+    """Waves on water, or gusts in leaves: two noise fields that drift apart and fade into each other."""
+
+    def __init__(self, rng: Generator, water: bool) -> None:
+        scale = log_uniform(rng, 4, 24) if water else log_uniform(rng, 8, 40)
+        self.noise = textures.fractal_noise(rng, (384, 384), scale, rng.uniform(0.35, 0.8))
+        self.noise_from_stage = translation(192, 192) @ np.diag([1 / rng.uniform(1.5, 5) if water else 0.7, 1, 1])
+        current = rng.normal(0, (1, 0.3)) * (log_uniform(rng, 0.15, 4) if water else 0.3)
+        self.drifts = current + rng.normal(0, (0.7, 0.3), (2, 2)) * log_uniform(rng, 0.2, 2)
+        self.churn = log_uniform(rng, 0.05, 0.6)
+        self.push = log_uniform(rng, 0.8, 6) if water else log_uniform(rng, 0.3, 2.5)
+        self.relief = log_uniform(rng, 2, 22) if water else rng.uniform(0, 3)
+        self.sparkle = rng.uniform(20, 160) * (water and rng.random() < 0.55)
+        self.crest, self.ring = rng.uniform(0.6, 2), log_uniform(rng, 0.25, 0.9)
+
+    def stir(
+        self, canvas: np.ndarray, weight: np.ndarray, stage_from_frame: np.ndarray, time: int, wake: np.ndarray | None
+    ) -> None:
+        """Disturb the canvas where the uint8 `weight` says. `wake` is the x, y and radius of a swimmer's rings."""
+        left, top, width, height = cv2.boundingRect(weight)
+        if not width:
+            return
+        window = np.s_[top : top + height, left : left + width]
+        x, y = cv2.split(pixel_grid(weight.shape)[window])
+        wave = np.zeros((height, width), np.float32)
+        for phase, drift in enumerate(self.drifts):
+            flow = self.noise_from_stage @ placement(time * drift[0], time * drift[1], np.pi * phase) @ stage_from_frame
+            fade = float(np.cos(self.churn * time + phase * np.pi / 2))
+            wave += fade * _sample(self.noise, flow @ translation(left, top), (height, width))
+        if wake is not None:
+            across, down, radius = wake.tolist()
+            distance = cv2.magnitude(x - across, 2.5 * (y - down))
+            wave += 2 * np.sin(self.ring * (distance + 3 * wave - time)) * np.exp(-distance / radius)
+        wave *= weight[window] * np.float32(1 / 255)
+        moved = cv2.remap(
+            canvas, x + self.push * wave, y + self.push * wave, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT
+        )
+        light = (self.relief * wave + self.sparkle * np.clip(2 * (wave - self.crest), 0, 1)).astype(np.int16)
+        canvas[window] = cv2.add(moved, cv2.merge([light] * 3 + [0 * light]), dtype=cv2.CV_8U)
+
+
+class Plume:
+    """Dust, smoke or foam. Its outline trails a figure while its billows stay behind."""
+
+    def __init__(self, rng: Generator, foam: bool) -> None:
+        tone = np.full(3, 0.93) if foam or rng.random() < 0.4 else np.array([0.78, 0.7, 0.58])
+        x, y = np.linspace(0, 1, 48)[None], np.linspace(-1, 1, 24)[:, None]
+        density = np.sin(np.pi * x**2) * np.cos(np.pi / 2 * y) ** 2 * rng.uniform(0.5, 1)
+        self.outline = Patch(textures.to_bytes(density[..., None] * (*tone, 1)), 0, 0)
+        length, thickness = rng.uniform(1.5, 4), rng.uniform(0.2, 0.6) if foam else rng.uniform(0.5, 1.4)
+        self.stand_from_outline = np.array(
+            [[length / 48, 0, -length], [0, thickness / 24, -0.7 * thickness], [0, 0, 1]]
+        )
+        billows = textures.fractal_noise(rng, (192, 384), 8 if foam else 32, 0.9 if foam else 0.55)
+        self.billows, self.drift = textures.to_bytes(0.7 + (0.6 if foam else 0.25) * billows), rng.normal(0, 1, 2)
+
+    def paint(self, canvas: np.ndarray, frame_from_stand: np.ndarray, stage_from_frame: np.ndarray, time: int) -> None:
+        if patch := self.outline.warped(frame_from_stand @ self.stand_from_outline, canvas.shape[:2]):
+            flow = translation(*(time * self.drift + (192, 96))) @ stage_from_frame @ translation(patch.left, patch.top)
+            _faded(patch, _sample(self.billows, flow, patch.pixels.shape[:2])).paste(canvas, moving=False)
+
+
+class Camcorder:
+    """A cheap camera: flare, vignetting, drifting exposure and white balance, noise and compression."""
+
+    def __init__(self, rng: Generator, shape: Shape, frames: int) -> None:
+        self.sensor = Sensor(rng, shape, log_uniform(rng, 0.4, 2.5) if rng.random() < 0.8 else rng.uniform(2.5, 6))
+        tint = np.stack([wander(rng, frames, 80) for _ in range(3)], -1) * log_uniform(rng, 0.002, 0.02)
+        exposure = wander(rng, frames, 70)[:, None] * log_uniform(rng, 0.003, 0.1)
+        self.gains = np.exp(rng.normal(0, 0.04, 3) + tint + exposure) * (1 if rng.random() < 0.93 else 0.5)
+        radius = ((pixel_grid(shape) / centre(shape) - 1) ** 2).mean(-1)
+        self.vignette = cv2.merge([textures.to_bytes(1 - 0.45 * rng.random() ** 2 * radius)] * 4)
+        flare, gamma = 0.3 * rng.random() ** 4, log_uniform(rng, 0.7, 1.3)
+        self.curve = textures.to_bytes(flare + (1 - flare) * np.linspace(0, 1, 256)[None] ** gamma)
+        self.quality = int(rng.uniform(35, 95)) if rng.random() < 0.6 else None
+
+    def record(self, canvas: np.ndarray, index: int) -> np.ndarray:
+        lit = cv2.LUT(cv2.multiply(canvas, self.vignette, scale=1 / 255), self.curve)
+        frame = self.sensor.record(lit, self.gains[index])
+        if self.quality is None:
+            return frame
+        packed = cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), (cv2.IMWRITE_JPEG_QUALITY, self.quality))
+        return cv2.imdecode(packed[1], cv2.IMREAD_COLOR_RGB)

@@ -1,0 +1,1 @@
+"""The background model: samples, charts, and the prediction of a frame."""

@@ -1,0 +1,1 @@
+"""Operations on single images that several stages share."""

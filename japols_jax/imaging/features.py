@@ -1,0 +1,64 @@
+"""SIFT features, their matches, and the homography that those give."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from japols_jax.geometry.homography import normalised, transform_points
+from japols_jax.tracking.registration import FEWEST_POINTS
+
+_RATIO = 0.7
+
+
+class Features(NamedTuple):
+    """The SIFT keypoints of one image, strongest first."""
+
+    points: np.ndarray
+    """(n, 2) float32 (x, y)."""
+    descriptors: np.ndarray
+    """(n, 128) uint8."""
+
+
+def describe(grey: np.ndarray, mask: np.ndarray | None = None, limit: int = 1000) -> Features:
+    """The `limit` strongest SIFT features of a uint8 image where `mask` is not zero. A blank image has none."""
+    sift = cv2.SIFT_create(
+        # OpenCV applies its limit before the mask, so a masked object could use it all up.
+        nfeatures=limit if mask is None else 0,
+        nOctaveLayers=3,
+        contrastThreshold=0.04,
+        edgeThreshold=10,
+        sigma=1.6,
+        descriptorType=cv2.CV_8U,
+        # The default upscaling shifts every point by a quarter of a pixel.
+        enable_precise_upscale=True,
+    )
+    keypoints, descriptors = sift.detectAndCompute(grey, None if mask is None else (mask != 0).astype(np.uint8))
+    if not keypoints:
+        return Features(np.empty((0, 2), np.float32), np.empty((0, 128), np.uint8))
+    strongest = np.argsort([-keypoint.response for keypoint in keypoints], kind="stable")[:limit]
+    return Features(cv2.KeyPoint_convert(keypoints)[strongest], descriptors[strongest])
+
+
+def match(a: Features, b: Features) -> tuple[np.ndarray, np.ndarray]:
+    """The (n, 2) points of `a` and of `b` that FLANN pairs up and that pass Lowe's ratio test at 0.7."""
+    if len(a.points) == 0 or len(b.points) < 2:
+        return a.points[:0], b.points[:0]
+    # FLANN draws its trees from this thread's OpenCV generator.
+    cv2.setRNGSeed(0)
+    known = b.descriptors.astype(np.float32)
+    kd_trees = cv2.flann_Index(known, {"algorithm": 1, "trees": 4})
+    nearest, squared = kd_trees.knnSearch(a.descriptors.astype(np.float32), 2, params={"checks": 32})
+    distinct = squared[:, 0] < _RATIO**2 * squared[:, 1]
+    return a.points[distinct], b.points[nearest[distinct, 0]]
+
+
+def homography_from_matches(points: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+    """`target_from_point` by RANSAC, or None if too few matches agree or they would mirror the picture."""
+    if len(points) < FEWEST_POINTS:
+        return None
+    matrix, inliers = cv2.findHomography(points, targets, cv2.USAC_MAGSAC, 2.0)
+    if matrix is None or inliers.sum() < FEWEST_POINTS or abs(np.linalg.det(matrix)) < 1e-4:
+        return None
+    matrix = normalised(matrix)
+    return matrix if np.isfinite(transform_points(matrix, points[inliers[:, 0] > 0])).all() else None

@@ -1,0 +1,100 @@
+"""Frames as the pipeline sees them: checked, and shrunk to the working size."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from os import PathLike
+
+import cv2
+import numpy as np
+
+from japols_jax.errors import InputError
+from japols_jax.geometry.homography import Shape
+from japols_jax.imaging.resampling import resize
+
+SMALLEST_SIDE = 48
+BLACK = 20
+WIDEST = 2.4
+"""A frame more oblong than this is given fewer lines, so that the work stays bounded."""
+
+
+@dataclass(frozen=True)
+class View:
+    index: int
+    full: np.ndarray
+    """(H, W, 3) uint8 at the input's size."""
+    colour: np.ndarray
+    """(h, w, 3) uint8 at the working size."""
+    grey: np.ndarray
+    usable: np.ndarray
+    """(h, w) uint8: 255, or 0 on letterbox bars and where the user asked to ignore the picture."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.grey.shape
+
+
+def working_shape(shape: Shape, lines: int) -> Shape:
+    """`shape` shrunk until its shorter side has at most `lines` pixels."""
+    scale = min(1.0, lines / min(shape), max(WIDEST * lines / max(shape), SMALLEST_SIDE / min(shape)))
+    return round(shape[0] * scale), round(shape[1] * scale)
+
+
+def as_rgb(frame: object) -> np.ndarray:
+    """A frame given in Python as (H, W, 3) uint8."""
+    array = np.asarray(frame)
+    if array.dtype != np.uint8 and array.dtype.kind != "f":
+        raise TypeError(f"expected frames of uint8, or of floats in [0, 1], not {array.dtype}")
+    if array.ndim != 3 or array.shape[2] not in (1, 3):
+        raise ValueError(
+            f"expected a sequence of (height, width, 3) RGB or (height, width, 1) frames, not {array.shape}"
+        )
+    if min(array.shape[:2]) < SMALLEST_SIDE:
+        raise InputError(
+            f"frames of {array.shape[1]}x{array.shape[0]} are too small: use at least {SMALLEST_SIDE} a side"
+        )
+    if array.dtype != np.uint8:
+        if not (array.min() >= 0 and array.max() <= 1):
+            raise ValueError("expected float frames in [0, 1] with no NaN: scale them, or pass uint8")
+        array = np.rint(array * 255).astype(np.uint8)
+    return np.ascontiguousarray(array) if array.shape[2] == 3 else np.repeat(array, 3, axis=2)
+
+
+def views(frames: Iterable[np.ndarray], lines: int, ignore: np.ndarray | None = None) -> Iterator[View]:
+    """Check and shrink each frame. All must have the size of the first, as must the boolean image `ignore`."""
+    if isinstance(frames, str | PathLike):
+        raise TypeError("expected frames, not a path: open it with `read_clip(path)`")
+    for index, frame in enumerate(frames):
+        full = as_rgb(frame)
+        if index == 0:
+            size, shape = full.shape[:2], working_shape(full.shape[:2], lines)
+            usable = _usable(ignore, size, shape)
+        if full.shape[:2] != size:
+            raise InputError(f"frame {index} has shape {full.shape[:2]} after {size}: give frames of one size")
+        # A camera's reader may hand over the same buffer again and again.
+        full = full.copy() if np.may_share_memory(full, frame) else full
+        colour = resize(full, shape, antialias=True)
+        grey = cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY)
+        yield View(index, full, colour, grey, _without_bars(usable, grey))
+
+
+def _usable(ignore: np.ndarray | None, size: Shape, shape: Shape) -> np.ndarray:
+    if ignore is None:
+        return np.full(shape, 255, np.uint8)
+    if np.shape(ignore) != size:
+        raise ValueError(f"expected `ignore` to have the frames' shape {size}, not {np.shape(ignore)}")
+    # Grown, because fitting a mask to the input's edges spreads it by up to two pixels.
+    return (cv2.dilate(resize(np.asarray(ignore, bool) * np.uint8(255), shape), None, iterations=2) == 0) * np.uint8(
+        255
+    )
+
+
+def _without_bars(usable: np.ndarray, grey: np.ndarray) -> np.ndarray:
+    """`usable` less black bars on opposite sides, and the blurred line that borders each."""
+    for axis in (0, 1):
+        if grey.take([0, -1], axis).max() < BLACK:
+            lit = grey.max(1 - axis) >= BLACK
+            first, last = int(lit.argmax()), int(lit[::-1].argmax())
+            if lit.any() and abs(first - last) <= 2:
+                usable = usable.copy()
+                usable.swapaxes(0, axis)[: first + 1] = usable.swapaxes(0, axis)[-last - 1 :] = 0
+    return usable

@@ -1,1 +1,0 @@
-"""Placing an unseen frame in a learnt scene."""

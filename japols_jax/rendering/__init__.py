@@ -1,0 +1,1 @@
+"""Pictures made from a model: clean plates, panoramas and stabilised views."""

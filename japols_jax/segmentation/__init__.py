@@ -1,0 +1,1 @@
+"""What moves: motion features, the mask network, and the masks."""

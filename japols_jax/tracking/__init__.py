@@ -1,0 +1,1 @@
+"""The camera's motion from frames: points, keyframes, loops, cuts and relocalisation."""

@@ -1,0 +1,1 @@
+"""The paper's network that guesses a frame's pose."""

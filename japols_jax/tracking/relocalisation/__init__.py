@@ -1,0 +1,1 @@
+"""Placing frames that a model has never seen."""
