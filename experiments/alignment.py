@@ -27,7 +27,7 @@ def measure(footage: Footage, config: Config) -> dict[str, Any]:
     model, separations = pipeline.run(footage.frames, config, backgrounds=False)
     chart, samples = model.atlas.charts[0], model.samples[0]
     poses = chart.chart_from_scene @ np.stack([sample.scene_from_frame for sample in samples])
-    frames = np.stack([sample.colour.get() for sample in samples])
+    frames = np.stack([np.asarray(sample.colour) for sample in samples])
     return score_masks(footage, (separation.mask for separation in separations)) | {
         "loss": alignment_loss(frames, poses, chart.shape),
         "distance_to_se2": np.mean(np.asarray(distance_to_se2(poses / poses[:, 2:, 2:]))),

@@ -26,11 +26,12 @@ from japols_jax.geometry.homography import pixel_grid
 from japols_jax.imaging.resampling import resize
 from japols_jax.imaging.views import views
 from japols_jax.media.reading import read_clip
+from japols_jax.motion import motion
 from japols_jax.progress import silent
 from japols_jax.runtime.atomic import atomic
 from japols_jax.runtime.threads import in_parallel
 from japols_jax.runtime.training import Checkpoint, train
-from japols_jax.segmentation import motion, network
+from japols_jax.segmentation import network
 from japols_jax.segmentation.evidence import Evidence, as_cells, by_cell, gather
 from japols_jax.tracking.tracker import track
 
@@ -59,7 +60,7 @@ def examples_of(seed: int, photos: list[np.ndarray]) -> np.ndarray:
         return np.zeros(0, EXAMPLE)
     atlas, fixes = learn_atlas(seen.samples, seen.fixes, config, silent)
     for index in range(rng.integers(FRAMES // EXAMPLES), FRAMES, FRAMES // EXAMPLES):
-        frame, truth, maps, fix = clip.frames[index], clip.masks[index], seen.maps[index].get(), fixes[index]
+        frame, truth, maps, fix = clip.frames[index], clip.masks[index], np.asarray(seen.maps[index]), fixes[index]
         if not fix.recognised:
             continue
         expected = atlas.expect(frame, motion.unsuspected(maps), replace(fix, settled=False), config)

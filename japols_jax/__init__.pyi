@@ -1,11 +1,12 @@
+from .aligning import align as align
 from .alignment.joint import JointAlignment as JointAlignment
 from .alignment.joint import align_jointly as align_jointly
 from .alignment.loss import alignment_loss as alignment_loss
 from .alignment.pose_graph import PoseGraph as PoseGraph
 from .alignment.se_sync import se_sync as se_sync
-from .alignment.settings import JointConfig as JointConfig
 from .config import PRESETS as PRESETS
 from .config import Config as Config
+from .config import JointConfig as JointConfig
 from .config import override as override
 from .errors import InputError as InputError
 from .geometry.lie import aff2_exp as aff2_exp
@@ -21,12 +22,11 @@ from .media.model_file import save as save
 from .media.reading import read_clip as read_clip
 from .media.tables import read_g2o as read_g2o
 from .model import Model as Model
-from .pipeline import Alignment as Alignment
-from .pipeline import align as align
 from .pipeline import fit as fit
 from .pipeline import panoramas as panoramas
 from .pipeline import run as run
 from .pipeline import separate as separate
+from .results import Alignment as Alignment
 from .results import Panorama as Panorama
 from .results import Pose as Pose
 from .results import Separation as Separation

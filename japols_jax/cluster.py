@@ -15,14 +15,14 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from japols_jax.background.charts import Chart
-from japols_jax.background.samples import Sample
+from japols_jax.background.survey import Survey
 from japols_jax.config import ForegroundConfig
 from japols_jax.errors import InputError
 from japols_jax.imaging.views import View
+from japols_jax.model import Chart
+from japols_jax.motion.measuring import grouped
 from japols_jax.results import Separation
-from japols_jax.runtime.spill import Spilled, SpillFile
-from japols_jax.segmentation.measuring import grouped
+from japols_jax.streams import Store, Stored
 from japols_jax.tracking.poses import FramePose, Tracked
 
 Item = TypeVar("Item")
@@ -32,18 +32,18 @@ OTHER_FOOTAGE = "see different footage: give all the same files, on machines of 
 _PIECE = 1 << 18
 """Bytes travel in pieces of one size, so that one compiled program carries them all."""
 _SETTLING = 24
-"""Motion maps remember earlier frames by a factor of 0.7 each, which after this many is far below their rounding."""
+"""Motion features remember earlier frames by a factor of 0.7 each, which after this many is below their rounding."""
 
 
-def own_jobs(jobs: Sequence[Item], samples: Sequence[Sample], fixes: Sequence[FramePose]) -> Sequence[Item]:
+def own_jobs(jobs: Sequence[Item], survey: Survey) -> Sequence[Item]:
     """The charts that this process is to learn. Raises InputError unless all processes have surveyed the same clip."""
     if jax.process_count() > 1:
-        pictures = [(sample.index, zlib.crc32(sample.colour.get().tobytes())) for sample in samples]
-        agree([len(jobs), len(fixes), pictures], OTHER_FOOTAGE)
+        pictures = [zlib.crc32(np.asarray(sample.frame.colour).tobytes()) for sample in survey.samples]
+        agree([len(jobs), len(survey.poses), pictures], OTHER_FOOTAGE)
     return jobs[jax.process_index() :: jax.process_count()]
 
 
-def all_charts(own: Iterable[Learnt], total: int, spill: SpillFile) -> Iterator[Learnt]:
+def all_charts(own: Iterable[Learnt], total: int, store: Store) -> Iterator[Learnt]:
     """What every process learnt from its `own_jobs`, in the jobs' order. One chart at a time is in memory."""
     # All of our own come first, so that no process stands idle while it has work left.
     learnt = iter(list(own))
@@ -54,7 +54,7 @@ def all_charts(own: Iterable[Learnt], total: int, spill: SpillFile) -> Iterator[
                 _broadcast(_packed(*mine), owner)
             yield mine
         else:
-            yield _unpacked(_broadcast(b"", owner), spill)
+            yield _unpacked(_broadcast(b"", owner), store)
 
 
 def block(frames: int) -> range:
@@ -64,20 +64,20 @@ def block(frames: int) -> range:
 
 
 def own_block(
-    separate: Callable[[Iterable[Tracked], list[Spilled] | None], Iterator[Separation]],
+    separate: Callable[[Iterable[Tracked], list[Stored] | None], Iterator[Separation]],
     frames: Iterable[Tracked],
-    maps: list[Spilled] | None,
-    fixes: Sequence[FramePose],
+    motion: list[Stored] | None,
+    poses: Sequence[FramePose],
     config: ForegroundConfig,
 ) -> Iterator[Separation]:
-    """The `block` of `separate(frames, maps)`, worked out from those frames and a halo on either side."""
-    own, halo = block(len(fixes)), max(config.smoothing, 1) + (_SETTLING if maps is None else 0)
-    # A cut inside a group would change which frames are judged. Groups depend on the fixes alone.
-    groups = grouped((Tracked(cast(View, None), fix) for fix in fixes), config.stride)
+    """The `block` of `separate(frames, motion)`, worked out from those frames and a halo on either side."""
+    own, halo = block(len(poses)), max(config.smoothing, 1) + (_SETTLING if motion is None else 0)
+    # A cut inside a group would change which frames are segmented. Groups depend on the poses alone.
+    groups = grouped((Tracked(cast(View, None), pose) for pose in poses), config.stride)
     starts = list(accumulate(map(len, groups), initial=0))
     first = max(bisect_right(starts, own.start) - 1 - halo, 0)
     last = min(bisect_left(starts, own.stop) + halo, len(starts) - 1)
-    results = separate(islice(frames, starts[first], starts[last]), maps and maps[first:last])
+    results = separate(islice(frames, starts[first], starts[last]), motion and motion[first:last])
     return islice(results, own.start - starts[first], own.stop - starts[first])
 
 
@@ -106,12 +106,12 @@ def _broadcast(payload: bytes, owner: int) -> bytes:
 
 def _packed(chart: Chart, placed: dict[int, np.ndarray]) -> bytes:
     buffer = io.BytesIO()
-    arrays: dict[str, Any] = {name: part.get() for name, part in chart.subspaces.items()}
+    arrays: dict[str, Any] = {name: np.asarray(part) for name, part in chart.subspaces.items()}
     np.savez(
         buffer,
-        scene=chart.scene,
+        facts=json.dumps([chart.scene, chart.certified, chart.converged]),
         chart_from_scene=chart.chart_from_scene,
-        quality=chart.quality.get(),
+        quality=np.asarray(chart.quality),
         indices=list(placed),
         poses=list(placed.values()),
         **arrays,
@@ -119,9 +119,10 @@ def _packed(chart: Chart, placed: dict[int, np.ndarray]) -> bytes:
     return buffer.getvalue()
 
 
-def _unpacked(payload: bytes, spill: SpillFile) -> Learnt:
+def _unpacked(payload: bytes, store: Store) -> Learnt:
     arrays = dict(np.load(io.BytesIO(payload)))
     placed = dict(zip(arrays.pop("indices").tolist(), arrays.pop("poses"), strict=True))
-    scene, chart_from_scene, quality = (arrays.pop(name) for name in ("scene", "chart_from_scene", "quality"))
-    subspaces = {name: spill.put(part) for name, part in arrays.items()}
-    return Chart(int(scene), chart_from_scene, subspaces, spill.put(quality)), placed
+    scene, *statuses = json.loads(arrays.pop("facts").item())
+    chart_from_scene, quality = (arrays.pop(name) for name in ("chart_from_scene", "quality"))
+    subspaces = {name: store(part) for name, part in arrays.items()}
+    return Chart(scene, chart_from_scene, subspaces, store(quality), *statuses), placed

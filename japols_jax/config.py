@@ -1,13 +1,15 @@
 """Every setting, and the presets. Imports no JAX."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, get_args, get_origin
 
-from japols_jax.alignment.settings import JointConfig
 from japols_jax.errors import InputError
-from japols_jax.locating.settings import RelocalisationConfig
-from japols_jax.subspaces.settings import PAPER_POLS, PolsConfig
+
+_LEAST_STRIDE, _MOST_OVERLAP = 4, 1000
+
+Backbone = Literal["googlenet", "resnet18"]
 
 
 def _within(default: float, low: float, high: float) -> Any:
@@ -43,6 +45,24 @@ class AlignmentConfig(_Checked):
 
 
 @dataclass(frozen=True)
+class JointConfig(_Checked):
+    """How `align_jointly` refines a start."""
+
+    group: Literal["aff2", "sl3"] = "sl3"
+    """What a frame's correction may be: affine, as in the paper, or a homography."""
+    regulariser: Literal["se2", "start", "none"] = "start"
+    """`se2` is the paper's distance from a rigid correction. `start` holds a frame where its pixels say little."""
+    levels: int = _within(4, 1, 100)
+    """Pyramid levels. The coarsest blurs by 2^(levels - 1) pixels, and corrects errors of two or three times that."""
+    iterations: int = _within(10, 1, 10000)
+    """The most Gauss-Newton steps at one level. A level ends sooner once the frames stop moving."""
+    points: int = _within(1500, 1, 1000000)
+    """At how many points each frame is compared with the others."""
+    anchor: int | None = None
+    """The index of a frame that stays exactly put. Without one, the frames stay put on average."""
+
+
+@dataclass(frozen=True)
 class AtlasConfig(_Checked):
     """How the scene is divided into charts, and which frames they learn from."""
 
@@ -63,6 +83,62 @@ class AtlasConfig(_Checked):
 
 
 @dataclass(frozen=True)
+class PolsConfig(_Checked):
+    """How a canvas is cut into domains, what each learns, and how a frame is projected."""
+
+    domain: tuple[int, int] = (160, 208)
+    """(height, width) of a domain in pixels; clipped to the canvas."""
+    stride: tuple[int, int] = (128, 168)
+    """(down, across) from one domain to the next; the last lies flush with the canvas's edge."""
+    k: int = _within(3, 0, 200)
+    """Dimensions of a domain's subspace; 0 keeps the mean alone."""
+    trim: float = _within(0.6, 0, 1)
+    """The share of frames that TGA drops at each pixel, over both ends."""
+    learner: Literal["tga", "rpca", "pcp", "auto"] = "tga"
+    """`rpca` is denoising RPCA and `pcp` is Candès's; `auto` is `rpca` under 80 frames, else `tga`."""
+    rpca_rank: int = _within(1, 1, 200)
+    """The rank that denoising RPCA keeps, if `k` is no smaller."""
+    training_coverage: float = _within(0.0, 0, 1)
+    """A frame trains a domain when it sees more than this share of it."""
+    projection_coverage: float = _within(0.0, 0, 1)
+    """A frame is projected on a domain when it sees more than this share of it."""
+    min_frames: int = _within(1, 1, 1000000)
+    """A domain with fewer training frames learns nothing."""
+    max_frames: int = _within(500, 1, 1000000)
+    """A domain with more training frames takes this many, evenly spaced."""
+    robust: bool = True
+    """Reweight the projection and hold it to the spread seen in training; otherwise plain least squares."""
+    feather: bool = True
+    """Fade domains into each other over their overlap; otherwise a plain average."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(1 <= step <= size for step, size in zip(self.stride, self.domain, strict=True)):
+            raise ValueError(f"expected a stride from 1 to the domain's size {self.domain}, not {self.stride}")
+        if self.min_frames > self.max_frames:
+            raise ValueError(f"expected min_frames up to max_frames, {self.max_frames}, not {self.min_frames}")
+
+
+@dataclass(frozen=True)
+class RelocalisationConfig(_Checked):
+    """How an unseen frame finds its place, and how the regressor is trained."""
+
+    method: Literal["keyframes", "regressor", "mean-image"] = "keyframes"
+    """`keyframes` needs no training. `regressor` is the paper's network, which `fit` then trains. `mean-image` is the
+    supplement's ablation: the refinement alone, against the whole scene."""
+    backbone: Backbone = "googlenet"
+    """The regressor's feature network."""
+    weights: str | None = None
+    """A safetensors or npz file to start from. Without one GoogLeNet starts at random and ResNet-18 is downloaded."""
+    lines: int = _within(56, 32, 480)
+    """The shorter side of the network's input, in pixels."""
+    steps: int = _within(1400, 1, 1000000)
+    """Adam steps."""
+    batch: int = _within(16, 2, 1024)
+    """Augmented frames in each step."""
+
+
+@dataclass(frozen=True)
 class ForegroundConfig(_Checked):
     """How evidence becomes a mask."""
 
@@ -75,13 +151,13 @@ class ForegroundConfig(_Checked):
     motion: bool = True
     """Use optical flow as evidence."""
     stride: int = _within(1, 1, 8)
-    """Judge one frame in this many. The others take their masks from the nearest, along the flow."""
+    """Segment one frame in this many. The others take their masks from the nearest, along the flow."""
     flow_scale: int = _within(1, 0, 2)
     """The pyramid level at which optical flow stops: each step up halves its detail."""
     model: bool = True
     """Use disagreement with the background model as evidence."""
     smoothing: int = _within(1, 0, 8)
-    """Average the log-odds along the flow over this many frames each way."""
+    """Average the logits along the flow over this many frames each way."""
     snap_edges: bool = True
     """Fit the outline to the edges of the input-sized frame."""
 
@@ -99,6 +175,19 @@ class Config(_Checked):
     locating: RelocalisationConfig = RelocalisationConfig()
     foreground: ForegroundConfig = ForegroundConfig()
 
+
+PAPER_POLS = PolsConfig(
+    domain=(250, 420),
+    stride=(40, 40),
+    k=5,
+    learner="auto",
+    training_coverage=0.6,
+    projection_coverage=0.7,
+    min_frames=6,
+    robust=False,
+    feather=False,
+)
+"""The published settings."""
 
 PRESETS = {
     "default": Config(),
@@ -121,6 +210,19 @@ PRESETS = {
         foreground=ForegroundConfig(method="threshold", motion=False, smoothing=0, snap_edges=False),
     ),
 }
+
+
+def check_learnable(config: Config) -> None:
+    """Refuse, before any work, settings that are each in range but cannot learn a scene together."""
+    anchor, slots = config.joint.anchor, config.atlas.samples_per_chart
+    if anchor is not None and not config.atlas.single_chart and not -slots <= anchor < slots:
+        raise InputError(f"joint.anchor is {anchor}, but a chart has {slots} samples: choose a lower index")
+    # Each pixel of a chart is learnt once for every domain that holds it.
+    sides = (
+        min(size, 4 * config.lines) / step for size, step in zip(config.pols.domain, config.pols.stride, strict=True)
+    )
+    if min(config.pols.stride) < _LEAST_STRIDE or math.prod(sides) > _MOST_OVERLAP:
+        raise InputError(f"pols.stride {config.pols.stride} makes too many domains: choose a longer stride")
 
 
 def override(config: Any, settings: Mapping[str, Any]) -> Any:

@@ -1,42 +1,77 @@
-"""The method from end to end: learn a scene, separate frames with it, measure the camera's motion.
+"""The method from end to end, as a list of its stages.
 
-The stages that need JAX are imported where they run, since `align` can finish in the time that JAX takes to load.
+    track, measure_motion, pick_samples              the first pass over a clip
+    synchronise, align_samples, learn_subspaces      for each chart of the scene
+    segment, make_masks, composite                   the second pass
+
+Each stage can be called alone, and then works on one thread and in memory. Here it is given threads and a spill file.
 """
 
-from __future__ import annotations
-
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
-from operator import length_hint
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from japols_jax.background.survey import Survey, survey
-from japols_jax.config import Config
-from japols_jax.errors import InputError
-from japols_jax.geometry.homography import resizing
-from japols_jax.imaging.views import View, views
+from japols_jax import cluster
+from japols_jax.background.atlas import join_charts
+from japols_jax.background.charts import ChartSamples, align_samples, learn_subspaces, plan_charts, synchronise
+from japols_jax.background.survey import Candidate, Survey, pick_samples
+from japols_jax.config import Config, check_learnable
+from japols_jax.imaging.views import Frames, views
+from japols_jax.model import Atlas, Model
+from japols_jax.motion.measuring import measure_motion, recall_motion
 from japols_jax.progress import Progress, silent
 from japols_jax.rendering.panorama import panorama
-from japols_jax.results import Panorama, Pose, Separation
-from japols_jax.runtime.spill import Spilled
-from japols_jax.runtime.threads import ahead, feeding
-from japols_jax.segmentation.measuring import grouped, measure_motion
-from japols_jax.segmentation.motion import Moving
-from japols_jax.tracking.camera_path import CameraPath, as_poses
+from japols_jax.results import Alignment, Panorama, Separation
+from japols_jax.runtime.devices import on_devices
+from japols_jax.runtime.spill import SpillFile
+from japols_jax.runtime.threads import feeding, first_alone, in_parallel
+from japols_jax.scheduling import Remembered, segment_frames
+from japols_jax.segmentation.masks import make_masks
+from japols_jax.segmentation.network import Weights, shipped_weights
+from japols_jax.segmentation.segmenting import as_frame, complete_mover, finish_sample, has_large_mover
+from japols_jax.separations import Backgrounds, composite
+from japols_jax.streams import Store, Stored
 from japols_jax.tracking.poses import FramePose, Tracked
-from japols_jax.tracking.tracker import chain, track
+from japols_jax.tracking.relocalisation.placing import locate
+from japols_jax.tracking.tracker import track
 
-if TYPE_CHECKING:
-    from japols_jax.model import Model
 
-Frames = Iterable[np.ndarray]
+def run(
+    frames: Frames,
+    config: Config | None = None,
+    *,
+    ignore: np.ndarray | None = None,
+    backgrounds: Backgrounds = True,
+    split: bool = False,
+    progress: Progress = silent,
+) -> tuple[Model, Iterator[Separation]]:
+    """Learn the scene from a clip and separate that clip, reusing the camera's path and the optical flow.
+
+    `frames` is read twice, so it cannot be an iterator. With `split`, each process of `jax.distributed` separates
+    only the frames of its `cluster.block`. The other arguments are those of `fit` and `separate`.
+    """
+    if isinstance(frames, Iterator):
+        raise TypeError("expected frames that can be read twice, such as an array, a list or `read_clip(path)`")
+    config, weights = config or Config(), shipped_weights()
+    tracked = track(feeding(views(frames, config.lines, ignore, progress, "tracking")))
+    learnt = learn(tracked, config, weights, progress)
+    model = learnt.model
+
+    def second_pass(placed: Iterable[Tracked], motion: list[Stored] | None) -> Iterator[Separation]:
+        moving = recall_motion(placed, motion, config.foreground, in_parallel)
+        segmented = segment_frames(moving, model.atlas, weights, model.overlay, config, remembered=learnt.segmented)
+        masked = make_masks(segmented, config.foreground, in_parallel)
+        return composite(masked, model, config, backgrounds, False, in_parallel)
+
+    again = feeding(views(frames, config.lines, ignore, progress, "separating"))
+    placed = (Tracked(view, pose) for view, pose in zip(again, learnt.poses, strict=True))
+    if split:
+        return model, cluster.own_block(second_pass, placed, learnt.survey.motion, learnt.poses, config.foreground)
+    return model, second_pass(placed, learnt.survey.motion)
 
 
 def fit(
@@ -54,11 +89,11 @@ def fit(
     """
     config, train = config or Config(), None
     if config.locating.method == "regressor":
-        from japols_jax.tracking.regressor.learning import trainer
+        from japols_jax.tracking.regressor.learning import trainer  # Flax is slow to load.
 
         train = trainer(config.locating, checkpoint, progress)
-    shrunk = feeding(_views(frames, config, ignore, progress, "tracking"))
-    _, model, _ = _learn(track(shrunk), config, progress)
+    tracked = track(feeding(views(frames, config.lines, ignore, progress, "tracking")))
+    model = learn(tracked, config, shipped_weights(), progress).model
     return replace(model, regressor=train(model)) if train else model
 
 
@@ -68,7 +103,7 @@ def separate(
     config: Config | None = None,
     *,
     ignore: np.ndarray | None = None,
-    backgrounds: bool | Callable[[int], bool] = True,
+    backgrounds: Backgrounds = True,
     progress: Progress = silent,
 ) -> Iterator[Separation]:
     """Separate footage that the model may never have seen, as it streams in, in constant memory.
@@ -76,91 +111,12 @@ def separate(
     Whatever differs from the learnt scene is foreground, moving or not. `config` defaults to the model's own.
     `backgrounds` says whether to make clean backgrounds, for all frames or as a function of a frame's position.
     """
-    from japols_jax.segmentation.separating import separations
-    from japols_jax.tracking.relocalisation.placing import locate
-
     config = config or model.config
-    shrunk = _views(frames, replace(config, lines=min(model.shape)), ignore, progress, "separating")
-    moving = measure_motion(feeding(locate(model, feeding(shrunk), config)), config.foreground)
-    return separations(model, moving, config, backgrounds, new_footage=True)
-
-
-def run(
-    frames: Frames,
-    config: Config | None = None,
-    *,
-    ignore: np.ndarray | None = None,
-    backgrounds: bool | Callable[[int], bool] = True,
-    split: bool = False,
-    progress: Progress = silent,
-) -> tuple[Model, Iterator[Separation]]:
-    """Learn the scene from a clip and separate that clip, reusing the camera's path and the optical flow.
-
-    `frames` is read twice, so it cannot be an iterator. With `split`, each process of `jax.distributed` separates
-    only the frames of its `cluster.block`. The other arguments are those of `fit` and `separate`.
-    """
-    if isinstance(frames, Iterator):
-        raise TypeError("expected frames that can be read twice, such as an array, a list or `read_clip(path)`")
-    config = config or Config()
-    shrunk = feeding(_views(frames, config, ignore, progress, "tracking"))
-    seen, model, fixes = _learn(track(shrunk), config, progress)
-    from japols_jax.cluster import own_block
-    from japols_jax.segmentation.separating import separations
-
-    again = feeding(_views(frames, config, ignore, progress, "separating"))
-    tracked = (Tracked(view, fix) for view, fix in zip(again, fixes, strict=True))
-
-    def separated(tracked: Iterable[Tracked], remembered: list[Spilled] | None) -> Iterator[Separation]:
-        if remembered is None:
-            moving = measure_motion(tracked, config.foreground)
-        else:
-            groups = zip(grouped(tracked, config.foreground.stride), remembered, strict=True)
-            moving = (Moving(group[0], maps.get(), group[1:]) for group, maps in groups)
-        return separations(model, moving, config, backgrounds, new_footage=False)
-
-    if split:
-        return model, own_block(separated, tracked, seen.maps, fixes, config.foreground)
-    return model, separated(tracked, seen.maps)
-
-
-@dataclass(frozen=True)
-class Alignment:
-    """The camera's motion through a clip."""
-
-    poses: list[Pose]
-    model: Model | None
-    """What `panoramas` paints the mosaic from, unless none was asked for."""
-
-
-def align(
-    frames: Frames,
-    config: Config | None = None,
-    *,
-    method: Literal["direct", "cnn", "lstm"] = "direct",
-    weights: Path | None = None,
-    ignore: np.ndarray | None = None,
-    mosaic: bool = True,
-    progress: Progress = silent,
-) -> Alignment:
-    """Measure the camera's motion, against keyframes (`direct`) or with a sequence network and its `weights`."""
-    config = config or Config()
-    shrunk = _views(frames, config, ignore, progress, "tracking")
-    if method == "direct":
-        if weights is not None:
-            raise InputError("the direct method has no weights: choose the method cnn or lstm, or leave them out")
-        tracked = track(feeding(shrunk) if mosaic else ahead(shrunk))
-    else:
-        from japols_jax.sequence.estimating import estimate_motion
-
-        tracked = chain(ahead(shrunk), partial(estimate_motion, method=method, weights=weights))
-        # The mosaic is to show the network's own work, so nothing refines it.
-        config = replace(config, alignment=replace(config.alignment, start="tracker", jointly=False, refine=False))
-    if not mosaic:
-        path = CameraPath(config.alignment.close_loops)
-        deque(path.record(tracked), maxlen=0)
-        return Alignment(as_poses(path.finish(), resizing(path.size, path.shape)), None)
-    seen, model, _ = _learn(tracked, config, progress)
-    return Alignment(as_poses(seen.fixes, resizing(seen.size, seen.shape)), model)
+    placed = locate(model, feeding(views(frames, min(model.shape), ignore, progress, "separating")), config)
+    moving = measure_motion(feeding(placed), config.foreground, in_parallel)
+    segmented = segment_frames(moving, model.atlas, shipped_weights(), model.overlay, config, new_footage=True)
+    masked = make_masks(segmented, config.foreground, in_parallel)
+    return composite(masked, model, config, backgrounds, True, in_parallel)
 
 
 def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
@@ -171,14 +127,63 @@ def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
     return (panorama(samples, path, model.size) for samples, path in zip(model.samples, model.paths, strict=True))
 
 
-def _learn(tracked: Iterable[Tracked], config: Config, progress: Progress) -> tuple[Survey, Model, list[FramePose]]:
-    """Survey the clip, while JAX loads on another thread, and learn its model."""
-    with ThreadPoolExecutor(1) as pool:
-        learning = pool.submit(import_module, "japols_jax.background.learning")
-        seen = survey(tracked, config)
-    model, fixes = learning.result().learn(seen, config, progress)
-    return seen, model, fixes
+@dataclass(frozen=True)
+class Learnt:
+    """A clip's model, with what a second pass over that clip can reuse."""
+
+    model: Model
+    survey: Survey
+    poses: list[FramePose]
+    """Where the alignment has put each frame."""
+    segmented: dict[int, Remembered]
+    """The samples, by frame index."""
 
 
-def _views(frames: Frames, config: Config, ignore: np.ndarray | None, progress: Progress, stage: str) -> Iterator[View]:
-    return iter(progress(views(frames, config.lines, ignore), stage, length_hint(frames) or None))
+def learn(tracked: Iterable[Tracked], config: Config, weights: Weights, progress: Progress = silent) -> Learnt:
+    """From tracked frames to their model."""
+    check_learnable(config)
+    scratch, kept = SpillFile().put, SpillFile().put
+    survey = pick_samples(measure_motion(tracked, config.foreground, in_parallel), config, scratch)
+    atlas, poses = learn_atlas(_with_whole_movers(survey, config, weights, scratch), config, kept, progress)
+
+    frames = (as_frame(sample, poses[sample.frame.index]) for sample in survey.samples)
+    results = progress(
+        segment_frames(frames, atlas, weights, survey.overlay, config), "masking the samples", len(survey.samples)
+    )
+    samples, segmented = [], {}
+    for sample, result in zip(survey.samples, results, strict=True):
+        samples.append(finish_sample(sample, result, kept))
+        segmented[sample.frame.index] = Remembered.of(result, scratch)
+
+    scenes = [list(group) for _, group in groupby(samples, lambda sample: sample.scene)]
+    path = np.array(
+        [np.full((3, 3), np.nan) if pose.scene_from_frame is None else pose.scene_from_frame for pose in poses]
+    )
+    paths = np.split(path, np.flatnonzero(np.diff([pose.scene for pose in poses])) + 1)
+    return Learnt(
+        Model(config, survey.size, survey.shape, atlas, scenes, paths, survey.overlay), survey, poses, segmented
+    )
+
+
+def learn_atlas(
+    survey: Survey, config: Config, store: Store, progress: Progress = silent
+) -> tuple[Atlas, list[FramePose]]:
+    """JA-POLS in each chart: SE-Sync, the joint alignment, and the local subspaces."""
+
+    def learn_chart(chart: ChartSamples) -> cluster.Learnt:
+        chart = synchronise(chart, config)
+        chart = align_samples(chart, config)
+        return learn_subspaces(chart, config, store)
+
+    plans = list(plan_charts(survey, config))
+    own = cluster.own_jobs(plans, survey)
+    charts = progress(first_alone(on_devices(learn_chart), own), "learning the scene", len(own))
+    return join_charts(cluster.all_charts(charts, len(plans), store), survey, config)
+
+
+def _with_whole_movers(survey: Survey, config: Config, weights: Weights, store: Store) -> Survey:
+    if config.foreground.method != "network":
+        return survey
+    large: list[Candidate] = list(filter(has_large_mover, survey.samples))
+    completed = dict(zip(large, first_alone(partial(complete_mover, weights=weights, store=store), large), strict=True))
+    return replace(survey, samples=[completed.get(sample, sample) for sample in survey.samples])

@@ -5,6 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from japols_jax.model import Model
+
 Status = Literal["ok", "bridged", "lost"]
 
 
@@ -47,3 +49,12 @@ class Panorama:
     path: np.ndarray
     """(frames of the scene, 2): where each frame's centre lies in the image, NaN for a lost frame."""
     projection: Literal["plane", "sphere"]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The camera's motion through a clip."""
+
+    poses: list[Pose]
+    model: Model | None
+    """What `panoramas` paints the mosaic from, unless none was asked for."""

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
+from japols_jax.config import PolsConfig
 from japols_jax.geometry.warping import warp
 from japols_jax.subspaces.pols import learn, project
-from japols_jax.subspaces.settings import PolsConfig
 from japols_jax.subspaces.tga import tga
 
 

@@ -22,11 +22,11 @@ from japols_jax.metrics import count, mask_scores
 EVERYTHING = "--save masks,background,panorama,transforms,report,clean,boxes"
 MAIN = "import sys; from japols_jax.cli import main; sys.exit(main())"
 COUNT_CHARTS = """
-from japols_jax.background import atlas
-def learn_chart(*arguments, real=atlas.learn_chart):
+from japols_jax import pipeline
+def learn_chart(*arguments, real=pipeline.learn_subspaces):
     print("learnt a chart")
     return real(*arguments)
-atlas.learn_chart = learn_chart
+pipeline.learn_subspaces = learn_chart
 """
 
 
@@ -119,18 +119,19 @@ def test_two_processes_give_the_results_of_one(folder, one):
 
 def test_two_devices_both_work_and_give_the_masks_of_one(folder, one):
     watch = """
+from japols_jax.segmentation import segmenting
 from japols_jax.subspaces import pols
-def watched(name, real):
-    def call(*arguments):
+def watch(module, name):
+    def call(*arguments, real=getattr(module, name)):
         result = real(*arguments)
-        print(f"{name} on {(result[0] if name == 'learn' else result).device.id}")
+        print(f"{name} on {result[0].device.id}")
         return result
-    setattr(pols, name, call)
-watched("learn", pols.learn), watched("project", pols.project)
+    setattr(module, name, call)
+watch(pols, "learn"), watch(segmenting, "foreground_logits")
 """
     flags = "--xla_force_host_platform_device_count=2"
     out = alone(folder, "run clip --out devices --save masks", watch, XLA_FLAGS=flags)
-    assert all(f"{name} on {device}" in out for name in ("learn", "project") for device in (0, 1))
+    assert all(f"{name} on {device}" in out for name in ("learn", "foreground_logits") for device in (0, 1))
     assert agreement(folder / "devices", one) > 0.99
 
 
@@ -141,7 +142,7 @@ def test_two_processes_fit_the_model_of_one(folder):
     np.testing.assert_array_equal(model.paths, single.paths)
     for chart, other in zip(model.atlas.charts, single.atlas.charts, strict=True):
         for name, part in other.subspaces.items():
-            np.testing.assert_array_equal(chart.subspaces[name].get(), part.get())
+            np.testing.assert_array_equal(np.asarray(chart.subspaces[name]), np.asarray(part))
 
 
 def test_two_processes_train_the_weights_of_one(folder):

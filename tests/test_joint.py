@@ -8,7 +8,7 @@ from scipy.special import huber
 
 from japols_jax.alignment.joint import align_jointly
 from japols_jax.alignment.loss import alignment_loss
-from japols_jax.alignment.settings import JointConfig
+from japols_jax.config import JointConfig
 from japols_jax.geometry.homography import corners, magnification, transform_points, translation
 from japols_jax.imaging.resampling import resample
 

@@ -12,8 +12,8 @@ from japols_jax import Config, InputError, fit, override, read_clip, render, sep
 from japols_jax.geometry.homography import corners, coverage, resizing, transform_points, translation
 from japols_jax.imaging.views import views
 from japols_jax.metrics import count, mask_scores
+from japols_jax.motion.measuring import CARRY, FAR
 from japols_jax.runtime.threads import AHEAD, CORES
-from japols_jax.segmentation.measuring import CARRY, FAR
 from japols_jax.tracking.relocalisation.placing import locate
 
 SHAPE = (180, 320)

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from japols_jax.config import PAPER_POLS, PolsConfig
 from japols_jax.subspaces.domains import domain_corners, domain_shape
 from japols_jax.subspaces.pols import learn, project
-from japols_jax.subspaces.settings import PAPER_POLS, PolsConfig
 
 N, H, W = 12, 56, 104
 CONFIG = PolsConfig(domain=(32, 40), stride=(24, 32))

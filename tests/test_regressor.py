@@ -15,9 +15,9 @@ from scipy.linalg import expm
 from experiments import regressor as experiment
 from experiments.common import Experiment
 from japols_jax import Config, InputError, fit, load, override, render, save
+from japols_jax.config import RelocalisationConfig
 from japols_jax.geometry.homography import corners, transform_points
 from japols_jax.imaging.views import views
-from japols_jax.locating.settings import RelocalisationConfig
 from japols_jax.progress import silent
 from japols_jax.tracking.regressor import backbones, learning
 from japols_jax.tracking.regressor.pretrained import starting_weights
@@ -126,7 +126,7 @@ def test_an_augmented_picture_shows_what_its_label_says(monkeypatch):
         learning.Examples(model, RelocalisationConfig(batch=4)),
         model.samples[0][len(model.samples[0]) // 2],
     )
-    small = thumbnail(middle.colour.get(), examples.input_shape)
+    small = thumbnail(np.asarray(middle.colour), examples.input_shape)
     for picture, label in zip(*examples.batch_at(0), strict=True):
         plane_from_picture = expm(-np.append(label, [0, 0, 0]).reshape(3, 3))
         expected = network_input(small, plane_from_picture, examples.input_shape)

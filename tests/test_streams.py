@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from japols_jax.runtime.spill import Deferred, SpillFile
-from japols_jax.runtime.threads import AHEAD, ahead, in_parallel
+from japols_jax.runtime.spill import SpillFile
+from japols_jax.runtime.threads import AHEAD, ahead, first_alone, in_parallel
 from japols_jax.streams import windows
 
 
@@ -60,15 +60,13 @@ def test_closing_waits_for_the_calls_that_have_begun():
 
 
 @given(st.lists(arrays.arrays(st.sampled_from("?Bbf"), arrays.array_shapes(min_dims=0, min_side=0)), max_size=5))
-def test_a_shelf_gives_back_what_it_was_given(given_arrays):
+def test_a_spill_file_gives_back_what_it_was_given(given_arrays):
     spill = SpillFile()
     stored = [spill.put(array.T) for array in given_arrays]
     for array, handle in zip(given_arrays[::-1], stored[::-1], strict=True):
-        np.testing.assert_array_equal(handle.get(), array.T, strict=True)
+        np.testing.assert_array_equal(np.asarray(handle), array.T, strict=True)
 
 
-def test_a_deferred_array_is_worked_out_once_and_only_if_asked_for():
-    calls = count(1)
-    deferred = Deferred(SpillFile(), lambda: np.array([next(calls)]))
-    assert next(calls) == 1
-    assert deferred.get() == deferred.get() == 2
+def test_the_first_call_that_counts_runs_alone_on_the_readers_thread():
+    threads = list(first_alone(lambda _: threading.current_thread(), range(9), counts=lambda item: item >= 3))
+    assert len(threads) == 9 and set(threads[:4]) == {threading.current_thread()}

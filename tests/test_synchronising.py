@@ -13,11 +13,11 @@ def test_se_sync_takes_a_drift_out_of_the_trackers_poses():
     drifts = np.array([translation(*rng.uniform(-6, 6, 2)) for _ in greys])
     drifts[4] = np.eye(3)
     drifted = drifts @ clip.scene_from_frame
-    found = synchronise(greys, list((~clip.masks).view(np.uint8)), drifted, AlignmentConfig())
+    found, certified = synchronise(greys, list((~clip.masks).view(np.uint8)), drifted, AlignmentConfig())
 
     def worst(poses):
         points = corners((180, 320))
         return np.abs(transform_points(poses, points) - transform_points(clip.scene_from_frame, points)).max()
 
     assert worst(drifted) > 5
-    assert worst(found) < 0.3
+    assert certified and worst(found) < 0.3

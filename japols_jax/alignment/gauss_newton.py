@@ -14,6 +14,7 @@ import numpy as np
 
 from japols_jax.alignment.loss import HUBER_DELTA
 from japols_jax.alignment.probes import Probes, Readings
+from japols_jax.imaging.robust import geman_mcclure
 
 UNKNOWNS = 11
 _REWEIGHTINGS = 3
@@ -85,7 +86,7 @@ def linearise(
         usual = _NOISE_PER_GEOMETRIC_MEAN * jnp.exp(log_size.sum() / (measured.sum() + _TINY))
         credit = jnp.clip((_ODD_NOISE * usual / noise) ** 2, _LEAST_CREDIT, 1)
         huber = HUBER_DELTA / jnp.maximum(size, HUBER_DELTA)
-        return credit * mask * huber / (1 + (size / (_OUTLIER_SIGMAS * noise)) ** 2) ** 2, noise, credit
+        return credit * mask * huber * geman_mcclure((size / (_OUTLIER_SIGMAS * noise)) ** 2), noise, credit
 
     weight, noise, credit = jax.lax.fori_loop(0, _REWEIGHTINGS, reweigh, (mask, measured, measured))
     # The mean's slope, not each frame's own: foreground then has no leverage, and moving all frames together gains

@@ -12,12 +12,20 @@ from numpy.typing import ArrayLike
 from japols_jax.alignment.gauss_newton import UNKNOWNS, Linearisation, linearise, solve
 from japols_jax.alignment.loss import SE2_WEIGHT, alignment_loss, check_shapes
 from japols_jax.alignment.probes import Level, Probes, read, scatter_probes, scene_scale
-from japols_jax.alignment.settings import JointConfig
-from japols_jax.geometry.homography import Shape, centre, corners, normalised, transform_points, translation
+from japols_jax.config import JointConfig
+from japols_jax.geometry.homography import (
+    Shape,
+    corners,
+    normalised,
+    transform_points,
+    translation,
+    unit_from_pixel,
+)
 from japols_jax.geometry.matrices import expm
 
 _LEAST_SIDE = 24  # in blurs: a level coarser than this has nothing left to align
 _SETTLED = 0.01  # in blurs: a step this short ends a level
+_CONVERGED = 0.5  # in pixels
 _LONGEST_STEP = 2.0  # in blurs: the linearisation holds no further
 _START_SPREAD = 2.0  # in blurs: how far off `start` takes a frame to be
 _EXPOSURE_SPREAD = 0.2
@@ -44,6 +52,10 @@ class JointAlignment:
 
     scene_from_frame: np.ndarray
     """(n, 3, 3) float64: each start times its correction. `sl3` keeps the start's determinant."""
+    converged: bool
+    """Whether the last step was under half a pixel for most frames. If not, raise `config.iterations`."""
+    steps: int
+    """Gauss-Newton steps taken, over all levels."""
     _evaluate: Callable[[], float] = field(repr=False)
 
     @cached_property
@@ -82,16 +94,16 @@ def align_jointly(
     weights = None if weights is None else np.asarray(weights)
     active = _active_frames(frames, given, weights, config)
     if not active.any():
-        return JointAlignment(given, lambda: 0.0)
+        return JointAlignment(given, True, 0, lambda: 0.0)
     start = np.where(active[:, None, None], given, np.eye(3))
     trust = jax.device_put(active[:, None, None] if weights is None else _without_padding(weights, active))
     frame_shape, grey = frames.shape[1:3], _grey(frames)
     scale = scene_scale(start[active], frame_shape)
-    unit_from_frame = np.diag([2 / max(frame_shape)] * 2 + [1]) @ translation(*-centre(frame_shape))
+    unit_from_frame = unit_from_pixel(frame_shape)
     start_from_scene = unit_from_frame @ np.linalg.inv(start)
 
     state = np.zeros((len(frames), UNKNOWNS))
-    poses = start
+    poses, steps = start, 0
     for blur in _blurs(frame_shape, config.levels):
         level = Level(jax.device_put(_blurred(grey, blur)), trust, blur, blur * scale)
         probes = scatter_probes(level, poses, config.points, shape, sharp=blur == 1)
@@ -104,7 +116,8 @@ def align_jointly(
             state, moved = _stepped(state, problem, probes, level, config)
             correction = np.asarray(_expm(state[:, :9].reshape(-1, 3, 3).astype(np.float32)), np.float64)
             poses = np.linalg.inv(correction @ start_from_scene) @ unit_from_frame
-            if moved < _SETTLED:
+            steps += 1
+            if moved.max() < _SETTLED:
                 break
 
     linked = _linked(problem) & _explained(problem)
@@ -115,7 +128,8 @@ def align_jointly(
         poses = _recentring(state[linked, :9], start_from_scene[linked], config) @ poses
     poses = np.where(linked[:, None, None], poses, given)
     rigidity = np.einsum("nk,kl,nl", state, _NOT_RIGID, state) / active.sum() if config.regulariser == "se2" else 0.0
-    return JointAlignment(poses, partial(_loss, frames, poses.copy(), weights, shape, active, SE2_WEIGHT * rigidity))
+    loss = partial(_loss, frames, poses.copy(), weights, shape, active, SE2_WEIGHT * rigidity)
+    return JointAlignment(poses, bool(np.median(moved[active]) < _CONVERGED), steps, loss)
 
 
 def _active_frames(
@@ -171,8 +185,8 @@ def _explained(problem: Linearisation) -> np.ndarray:
 
 def _stepped(
     state: np.ndarray, problem: Linearisation, probes: Probes, level: Level, config: JointConfig
-) -> tuple[np.ndarray, float]:
-    """The (n, 11) tangents and exposures after one step, and how many blurs it moved a frame at most."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (n, 11) tangents and exposures after one step, and how many blurs it moved each frame."""
     linked = _linked(problem)
     height, width = level.images.shape[1:]
     blur = 2 * level.blur / max(height, width)
@@ -202,7 +216,7 @@ def _stepped(
     stepped = state + step
     stepped[:, 9] = stepped[:, 9].clip(-np.log(_GREATEST_GAIN), np.log(_GREATEST_GAIN))
     stepped[:, 10] += state[:, 10] * np.expm1(stepped[:, 9] - state[:, 9])
-    return stepped, moved.max()
+    return stepped, moved
 
 
 def _recentring(tangents: np.ndarray, unit_from_scene: np.ndarray, config: JointConfig) -> np.ndarray:

@@ -19,8 +19,8 @@ RIGID = 0.6
 
 def synchronise(
     greys: Sequence[np.ndarray], usable: Sequence[np.ndarray], tracked: np.ndarray, config: AlignmentConfig
-) -> np.ndarray:
-    """`chart_from_frame` for frames in order of time, of which `tracked` is the tracker's estimate.
+) -> tuple[np.ndarray, bool]:
+    """`chart_from_frame` for frames in order of time, from the tracker's estimate, and whether SE-Sync certified it.
 
     With SIFT, as in the paper, the frames are measured as they are and the poses are rigid. With tracks they
     are measured once `tracked` has put them in the chart's plane, where even a zoom leaves only a rigid error.
@@ -55,13 +55,12 @@ def synchronise(
         if motion is not None:
             motions[i, j] = motion
     if not motions:
-        return tracked
+        return tracked, True
     middle = count // 2
     origin = transform_points(flattened[middle], centre(shape)[None])[0]
-    poses = (
-        translation(*origin) @ se_sync(motion_graph(motions, count, origin)).poses @ translation(*-origin) @ flattened
-    )
-    return tracked[middle] @ np.linalg.solve(poses[middle], poses)
+    solution = se_sync(motion_graph(motions, count, origin))
+    poses = translation(*origin) @ solution.poses @ translation(*-origin) @ flattened
+    return tracked[middle] @ np.linalg.solve(poses[middle], poses), solution.certified
 
 
 def _tracks(

@@ -1,20 +1,20 @@
-"""One chart of the atlas: its samples aligned in a plane, and the local subspaces learnt there."""
+"""From a scene's samples to its charts: planning them, aligning each one's samples, and learning its subspaces."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
-import jax
 import numpy as np
 
-from japols_jax.alignment.joint import align_jointly
-from japols_jax.alignment.synchronising import synchronise
+from japols_jax.alignment import joint, synchronising
 from japols_jax.background import stacking
-from japols_jax.background.layout import canvas_shape, choose_samples
-from japols_jax.background.samples import Sample
+from japols_jax.background.layout import canvas_shape, choose_samples, place_charts
+from japols_jax.background.survey import Candidate, Survey
 from japols_jax.config import Config
 from japols_jax.errors import InputError
 from japols_jax.geometry.homography import Shape, corners, transform_points, translation
-from japols_jax.runtime.spill import Spilled, SpillFile
+from japols_jax.model import Chart
+from japols_jax.streams import Store, in_memory
 from japols_jax.subspaces import pols
 
 MOST_ALIGNED_PIXELS = 600_000_000
@@ -22,75 +22,83 @@ MOST_ALIGNED_PIXELS = 600_000_000
 
 
 @dataclass(frozen=True)
-class Chart:
-    scene: int
-    chart_from_scene: np.ndarray
-    subspaces: dict[str, Spilled]
-    """The fields of `LocalSubspaces`."""
-    quality: Spilled
-    """(H/4, W/4, 2) uint8: each place's noise in quarters of a grey level, and the trust in it, 0 where never seen."""
+class ChartSamples:
+    """The samples that one chart learns from, in order of time, and where they lie in its plane."""
 
-    @property
-    def shape(self) -> Shape:
-        height, width = self.subspaces["known"].shape
-        return height, width
-
-    def open(self) -> pols.LocalSubspaces:
-        return pols.LocalSubspaces(**jax.device_put({name: part.get() for name, part in self.subspaces.items()}))
+    samples: Sequence[Candidate]
+    chart_from_frames: np.ndarray
+    anchor: int
+    """The sample by which the chart is tied to the scene's plane, which is the tracker's."""
+    canvas: Shape | None
+    """None for a chart that is to hold all its samples, wherever they end up."""
+    slots: int
+    """The samples are padded to this many, so that all charts share their compiled programs."""
+    certified: bool | None = None
+    converged: bool | None = None
 
 
-def learn_chart(
-    samples: Sequence[Sample], chart_from_scene: np.ndarray | None, config: Config, spill: SpillFile
-) -> tuple[Chart, dict[int, np.ndarray]]:
-    """Learn the chart at `chart_from_scene` or, given None, one that holds all the samples.
-
-    Also returns, by frame index, where the alignment has put each sample that it used, as `scene_from_frame`.
-    """
-    shape = samples[0].shape
-    tracked = np.stack([sample.scene_from_frame for sample in samples])
-    if chart_from_scene is None:
-        start = np.linalg.solve(tracked[len(samples) // 2], tracked)
-        poses, canvas = _on_canvas(_align(samples, start, None, len(samples), config), shape)
-        chart_from_scene, count = poses[0], len(samples)
-    else:
-        canvas, count = canvas_shape(shape, config.atlas.margin), config.atlas.samples_per_chart
-        chosen = choose_samples(samples, chart_from_scene @ tracked, canvas, count)
-        nearest, chosen = chosen[0], sorted(chosen)
-        samples, anchor = [samples[index] for index in chosen], chosen.index(nearest)
-        poses = _align(samples, chart_from_scene @ tracked[chosen], canvas, count, config)
-        # The scene's plane is the tracker's, so the chart moves with its nearest sample.
-        chart_from_scene = poses[anchor] @ np.linalg.inv(tracked[nearest])
-
-    canvases, seen, clean = stacking.stack(samples, poses, canvas, count, config.atlas)
-    subspaces = pols.learn(canvases, seen, config.pols)
-    quality = stacking.quality(canvases, seen, clean, np.asarray(subspaces.mean_image))
-    parts = {name: spill.put(np.asarray(part)) for name, part in subspaces._asdict().items()}
-    placed = {
-        sample.index: np.linalg.solve(chart_from_scene, pose) for sample, pose in zip(samples, poses, strict=True)
-    }
-    return Chart(samples[0].scene, chart_from_scene, parts, spill.put(quality)), placed
+def plan_charts(survey: Survey, config: Config) -> Iterator[ChartSamples]:
+    """Cover every scene with charts, and choose each one's samples."""
+    by_scene = {scene: list(group) for scene, group in groupby(survey.samples, lambda sample: sample.scene)}
+    canvas, slots = canvas_shape(survey.shape, config.atlas.margin), config.atlas.samples_per_chart
+    for scene, group in groupby(survey.poses, lambda pose: pose.scene):
+        samples = by_scene[scene]
+        tracked = np.stack([sample.scene_from_frame for sample in samples])
+        if config.atlas.single_chart:
+            yield ChartSamples(samples, np.linalg.solve(tracked[len(samples) // 2], tracked), 0, None, len(samples))
+            continue
+        path = np.array([pose.scene_from_frame for pose in group if pose.recognised])
+        for chart_from_scene in place_charts(path, survey.shape, canvas):
+            chosen = choose_samples(samples, chart_from_scene @ tracked, canvas, slots)
+            nearest, chosen = chosen[0], sorted(chosen)
+            own = [samples[index] for index in chosen]
+            yield ChartSamples(own, chart_from_scene @ tracked[chosen], chosen.index(nearest), canvas, slots)
 
 
-def _align(
-    samples: Sequence[Sample], tracked: np.ndarray, canvas: Shape | None, count: int, config: Config
-) -> np.ndarray:
-    """Each sample's `chart_from_frame`, by SE-Sync and the joint alignment, from the tracker's estimate."""
-    start = tracked[[len(samples) // 2] * len(samples)] if config.alignment.start == "identity" else tracked
-    if config.alignment.start != "se-sync" and not config.alignment.jointly:
-        return start
-    greys, cleans = zip(*(sample.grey_and_clean(127) for sample in samples), strict=True)
-    if config.alignment.start == "se-sync":
-        start = synchronise(greys, cleans, tracked, config.alignment)
+def synchronise(chart: ChartSamples, config: Config) -> ChartSamples:
+    """The start of the joint alignment: SE-Sync's poses, unless `alignment.start` names another."""
+    poses = chart.chart_from_frames
+    if config.alignment.start == "tracker":
+        return chart
+    if config.alignment.start == "identity":
+        return replace(chart, chart_from_frames=poses[[len(poses) // 2] * len(poses)])
+    greys, masks = zip(*(sample.grey_and_mask() for sample in chart.samples), strict=True)
+    usable = [mask.view(np.uint8) for mask in masks]
+    poses, certified = synchronising.synchronise(greys, usable, poses, config.alignment)
+    return replace(chart, chart_from_frames=poses, certified=certified)
+
+
+def align_samples(chart: ChartSamples, config: Config) -> ChartSamples:
+    """The joint alignment of the samples, on their likely background."""
     if not config.alignment.jointly:
-        return start
-    frames, weights = (_padded(np.stack(images), count) for images in (greys, cleans))
-    start = np.concatenate([start, start[[0] * (count - len(start))]])
-    aligned = align_jointly(frames[..., None], start, weights=weights.view(bool), shape=canvas, config=config.joint)
-    return np.asarray(aligned.scene_from_frame)[: len(samples)]
+        return chart
+    count, anchor = len(chart.samples), config.joint.anchor
+    if anchor is not None and not -chart.slots <= anchor < chart.slots:
+        raise InputError(f"joint.anchor is {anchor}, but a chart has {chart.slots} samples: choose a lower index")
+    padding = [(0, chart.slots - count), (0, 0), (0, 0)]
+    greys, masks = zip(*(sample.grey_and_mask() for sample in chart.samples), strict=True)
+    start = np.pad(chart.chart_from_frames, padding, "edge")
+    frames, weights = np.pad(greys, padding)[..., None], np.pad(masks, padding)
+    aligned = joint.align_jointly(frames, start, weights=weights, shape=chart.canvas, config=config.joint)
+    return replace(chart, chart_from_frames=aligned.scene_from_frame[:count], converged=aligned.converged)
 
 
-def _padded(stack: np.ndarray, count: int) -> np.ndarray:
-    return np.concatenate([stack, np.zeros((count - len(stack), *stack.shape[1:]), stack.dtype)])
+def learn_subspaces(
+    chart: ChartSamples, config: Config, store: Store = in_memory
+) -> tuple[Chart, dict[int, np.ndarray]]:
+    """The chart, and by frame index the `scene_from_frame` at which the alignment has put each of its samples."""
+    samples, poses, canvas = chart.samples, chart.chart_from_frames, chart.canvas
+    if canvas is None:
+        poses, canvas = _on_canvas(poses, samples[0].shape)
+    chart_from_scene = poses[chart.anchor] @ np.linalg.inv(samples[chart.anchor].scene_from_frame)
+    canvases, seen, weights = stacking.stack(samples, poses, canvas, chart.slots, config.atlas)
+    subspaces = pols.learn(canvases, seen, config.pols)
+    quality = stacking.quality(canvases, seen, weights, np.asarray(subspaces.mean_image))
+    parts = {name: store(np.asarray(part)) for name, part in subspaces._asdict().items()}
+    placed = dict(
+        zip((sample.frame.index for sample in samples), np.linalg.solve(chart_from_scene, poses), strict=True)
+    )
+    return Chart(samples[0].scene, chart_from_scene, parts, store(quality), chart.certified, chart.converged), placed
 
 
 def _on_canvas(poses: np.ndarray, shape: Shape) -> tuple[np.ndarray, Shape]:

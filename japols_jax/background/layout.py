@@ -4,25 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from japols_jax.background.samples import Sample
+from japols_jax.background.survey import Candidate
 from japols_jax.geometry.homography import (
     Shape,
     centre,
+    chart_fitness,
     coarse_shape,
     coverage,
-    inside,
-    lattice,
-    magnification,
     remoteness,
     resizing,
-    transform_points,
     translation,
 )
 from japols_jax.imaging.resampling import resample
 
-HELD = 0.94
-"""A chart serves the frames of which it holds this share."""
-MOST_ZOOM = 1.4
 LOOK_AHEAD, MOST_CANDIDATES = 400, 40
 
 
@@ -32,29 +26,20 @@ def canvas_shape(shape: Shape, margin: float) -> Shape:
     return height, width
 
 
-def fitness(chart_from_frame: np.ndarray, shape: Shape, canvas: Shape) -> np.ndarray:
-    """How well charts serve frames, for (..., 3, 3) transforms: positive where they do, and more so near the middle."""
-    points = transform_points(chart_from_frame, lattice(shape, 8))
-    held = inside(points, canvas).mean(-1)
-    zoom = np.abs(np.log(magnification(chart_from_frame, shape)))
-    offset = np.nan_to_num(np.abs(points.mean(-2) / centre(canvas) - 1).max(-1), nan=1).clip(0, 1)
-    return held - HELD - 0.5 * (zoom - np.log(MOST_ZOOM)).clip(0, 1) + 0.003 * (1 - offset - zoom.clip(0, 1))
-
-
 def place_charts(scene_from_frames: np.ndarray, shape: Shape, canvas: Shape) -> np.ndarray:
     """(charts, 3, 3) `chart_from_scene`: frames' own planes, as few as will serve all the frames."""
     centred = translation(*np.rint(centre(canvas) - centre(shape)))
     charts, current = np.zeros((0, 3, 3)), slice(0, 0)
     for index, pose in enumerate(scene_from_frames):
-        if (fitness(charts[current] @ pose, shape, canvas) > 0).any():
+        if (chart_fitness(charts[current] @ pose, shape, canvas) > 0).any():
             continue
-        if len(serving := np.flatnonzero(fitness(charts @ pose, shape, canvas) > 0)):
+        if len(serving := np.flatnonzero(chart_fitness(charts @ pose, shape, canvas) > 0)):
             current = slice(serving[0], serving[0] + 1)
             continue
         coming = scene_from_frames[index : index + LOOK_AHEAD]
         options = centred @ np.linalg.inv(coming)
-        options = _spread(options[fitness(options @ pose, shape, canvas) > 0], 16)
-        served = fitness(options[:, None] @ _spread(coming, 100), shape, canvas)
+        options = _spread(options[chart_fitness(options @ pose, shape, canvas) > 0], 16)
+        served = chart_fitness(options[:, None] @ _spread(coming, 100), shape, canvas)
         best = np.argmax((served > 0).sum(1) + served.clip(0).sum(1))
         current, charts = slice(len(charts), None), np.concatenate([charts, options[best, None]])
     return charts
@@ -64,7 +49,9 @@ def _spread(items: np.ndarray, most: int) -> np.ndarray:
     return items[np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]
 
 
-def choose_samples(samples: Sequence[Sample], chart_from_samples: np.ndarray, canvas: Shape, count: int) -> list[int]:
+def choose_samples(
+    samples: Sequence[Candidate], chart_from_samples: np.ndarray, canvas: Shape, count: int
+) -> list[int]:
     """Which samples together show the most of a chart, cleanly and from near by. The nearest comes first."""
     shape, grid = samples[0].shape, coarse_shape(canvas, 8)
     distances = remoteness(translation(*centre(shape) - centre(canvas)) @ chart_from_samples, shape, shape).clip(0, 9)
@@ -76,12 +63,12 @@ def choose_samples(samples: Sequence[Sample], chart_from_samples: np.ndarray, ca
     close = _spread(close, MOST_CANDIDATES)
     shown = []
     for index in close.tolist():
-        clean = samples[index].clean.get()
-        clean_from_grid = resizing(shape, clean.shape) @ np.linalg.solve(
+        weights = samples[index].weights()
+        weights_from_grid = resizing(shape, weights.shape) @ np.linalg.solve(
             chart_from_samples[index], resizing(grid, canvas)
         )
-        shown.append(resample(clean, clean_from_grid, grid, extend=False).ravel())
-    shows = (0.9 * np.array(shown, np.float32) / 255 + 0.1 * (np.array(shown) > 0)).astype(np.float32)
+        shown.append(resample(weights, weights_from_grid, grid, extend=False).ravel())
+    shows = (0.9 * np.array(shown) + 0.1 * (np.array(shown) > 0)).astype(np.float32)
     worth, need, chosen = np.exp(-(distances[close] ** 2)), np.ones(shows.shape[1], np.float32), [0]
     while len(chosen) < min(count, len(close)):
         need *= 1 - 0.4 * shows[chosen[-1]]

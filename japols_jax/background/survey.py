@@ -1,25 +1,58 @@
 """The first pass over a clip: the camera's path, what moves, and the frames to learn from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
 import cv2
 import numpy as np
 
-from japols_jax.background.samples import Candidate, Sample, Sampler
+from japols_jax.background.sampling import Kept, Sampler
 from japols_jax.config import Config
 from japols_jax.geometry.homography import Shape, coarse_shape, rescaled
-from japols_jax.imaging.resampling import resize
-from japols_jax.runtime.spill import Spilled, SpillFile
-from japols_jax.segmentation import pauses
-from japols_jax.segmentation.measuring import measure_motion
+from japols_jax.imaging.resampling import resize, resize_mask
+from japols_jax.motion import pauses
+from japols_jax.motion.features import MotionFeatures, moving_share
+from japols_jax.streams import Store, Stored, in_memory
 from japols_jax.tracking.camera_path import CameraPath
 from japols_jax.tracking.overlays import OverlayFinder
-from japols_jax.tracking.poses import FramePose, Tracked, other_from_frame
+from japols_jax.tracking.poses import FramePose, other_from_frame
 
 MOST_REMEMBERED = 12_000
 """A longer clip has its flow measured again in the second pass, which bounds the temporary file at about 2 GB."""
+RESTING_WEIGHT = 0.25
+"""The weight of a cell in which something rests: enough to lose to a clear view, and to beat what is seen to move."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A sample before there is a model to hold it against. Its maps lie on the coarse grid."""
+
+    frame: Kept
+    scene: int
+    scene_from_frame: np.ndarray
+    usable: Stored
+    """bool: false on what is left out of the picture."""
+    moving: Stored
+    """float16, from 0 to 1: how surely something moves there."""
+    resting: Stored
+    """The same for something that has moved, or will."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.frame.colour.shape[0], self.frame.colour.shape[1]
+
+    def weights(self) -> np.ndarray:
+        """float32, from 0 to 1: how far each cell can be taken for background."""
+        moving, resting = np.asarray(self.moving, np.float32), np.asarray(self.resting, np.float32)
+        suspect = cv2.dilate(np.maximum(moving, (1 - RESTING_WEIGHT) * resting), None)
+        # Never quite zero: where every sample is suspect, the least suspect ones are still used.
+        return (1 - 0.996 * suspect) * np.asarray(self.usable)
+
+    def grey_and_mask(self) -> tuple[np.ndarray, np.ndarray]:
+        """The frame in grey, and a boolean mask of its likely background."""
+        grey = cv2.cvtColor(np.asarray(self.frame.colour), cv2.COLOR_RGB2GRAY)
+        return grey, resize_mask(self.weights() > 0.5, grey.shape)
 
 
 @dataclass(frozen=True)
@@ -28,59 +61,58 @@ class Survey:
     """The input's."""
     shape: Shape
     """The working size."""
-    fixes: list[FramePose]
-    samples: list[Sample]
-    """Their `clean` maps rest on motion alone."""
-    sample_maps: dict[int, Spilled]
-    """The samples' motion maps, by frame index."""
-    maps: list[Spilled] | None
-    """Every measured frame's motion maps, unless there are too many."""
+    poses: list[FramePose]
+    samples: list[Candidate]
+    motion: list[Stored] | None
+    """Every measured frame's motion features, unless there are too many."""
     overlay: np.ndarray
     """A burnt-in caption or logo, as `OverlayFinder.overlay` gives it."""
 
 
-def survey(frames: Iterable[Tracked], config: Config) -> Survey:
-    spill, path, overlays = SpillFile(), CameraPath(config.alignment.close_loops), OverlayFinder()
-    sampler = Sampler(spill, config.atlas.sample_stride, config.atlas.samples_per_place)
-    maps: list[Spilled] = []
-    summaries: dict[int, Spilled] = {}
-    for frame in measure_motion(path.record(frames), config.foreground):
+def pick_samples(frames: Iterable[MotionFeatures], config: Config, store: Store = in_memory) -> Survey:
+    """Keep a bounded set of each place's frames, and settle the camera's path once the clip has ended."""
+    path, overlays = CameraPath(config.alignment.close_loops, store), OverlayFinder()
+    sampler = Sampler(store, config.atlas.sample_stride, config.atlas.samples_per_place)
+    motion: list[Stored] = []
+    summaries: dict[int, Stored] = {}
+    for frame in frames:
+        for tracked in (frame.tracked, *frame.followers):
+            path.add(tracked)
         sampler.offer(frame)
         overlays.watch(frame.tracked)
-        summaries[frame.tracked.view.index] = spill.put(pauses.summarise(frame.maps))
-        if len(maps) < MOST_REMEMBERED:
-            maps.append(spill.put(frame.maps))
-    fixes = path.finish()
-    candidates, overlay = sampler.finish(), overlays.overlay()
+        summaries[frame.tracked.view.index] = store(pauses.summarise(frame.channels))
+        if len(motion) < MOST_REMEMBERED:
+            motion.append(store(frame.channels))
+    poses, kept, overlay = path.finish(), sampler.finish(), overlays.overlay()
 
-    clean = {index: spill.put(_usable(candidate, overlay)) for index, candidate in candidates.items()}
-    for order in (sorted(summaries), sorted(summaries, reverse=True)) if config.atlas.exclude_foreground else ():
-        steps = (
-            (summaries[index].get(), step) for index, step in zip(order, _steps(order, fixes, path.shape), strict=True)
-        )
-        for index, suspect in zip(order, pauses.suspicion(steps), strict=True):
-            if index in clean:
-                # Never quite zero: where every sample is suspect, the least suspect ones are still used.
-                unsuspected = (255 - 254 * cv2.dilate(suspect, None)).astype(np.uint8)
-                clean[index] = spill.put(np.minimum(clean[index].get(), unsuspected))
+    excluding, coarse = config.atlas.exclude_foreground, coarse_shape(path.shape)
+    resting = dict.fromkeys(kept, store(np.zeros(coarse, np.float16)))
+    for order in (sorted(summaries), sorted(summaries, reverse=True)) if excluding else ():
+        for index, paused in zip(order, pauses.resting(_steps(order, summaries, poses, path.shape)), strict=True):
+            if index in kept:
+                resting[index] = store(np.maximum(resting[index], paused).astype(np.float16))
     samples = [
-        Sample(index, fixes[index].scene, pose, candidate.colour, candidate.jpeg, clean[index])
-        for index, candidate in candidates.items()
-        if (pose := fixes[index].scene_from_frame) is not None
+        Candidate(
+            frame,
+            poses[index].scene,
+            scene_from_frame,
+            usable=store(resize(np.asarray(frame.usable) * (overlay == 0), coarse) == 255),
+            moving=store((moving_share(np.asarray(frame.motion)) * excluding).astype(np.float16)),
+            resting=resting[index],
+        )
+        for index, frame in kept.items()
+        if (scene_from_frame := poses[index].scene_from_frame) is not None
     ]
-    sample_maps = {index: candidate.maps for index, candidate in candidates.items()}
-    remembered = maps if len(maps) == len(summaries) else None
-    return Survey(path.size, path.shape, fixes, samples, sample_maps, remembered, overlay)
+    return Survey(path.size, path.shape, poses, samples, motion if len(motion) == len(summaries) else None, overlay)
 
 
-def _usable(candidate: Candidate, overlay: np.ndarray) -> np.ndarray:
-    usable = candidate.usable.get() * (overlay == 0)
-    return (resize(usable, coarse_shape(usable.shape)) == 255) * np.uint8(255)
-
-
-def _steps(order: list[int], fixes: list[FramePose], shape: Shape) -> Iterator[np.ndarray | None]:
-    """The coarse `last_from_frame` along the frames in `order`, or None where there is no telling."""
-    yield None
-    for last, fix in pairwise(fixes[index] for index in order):
-        joined = last.scene == fix.scene and "lost" not in (last.status, fix.status)
-        yield rescaled(other_from_frame(last, fix), shape, coarse_shape(shape)) if joined else None
+def _steps(
+    order: list[int], summaries: Mapping[int, Stored], poses: list[FramePose], shape: Shape
+) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    """What `pauses.resting` needs of the frames in `order`."""
+    yield np.asarray(summaries[order[0]]), None
+    for before, index in pairwise(order):
+        last, pose = poses[before], poses[index]
+        joined = last.scene == pose.scene and "lost" not in (last.status, pose.status)
+        step = rescaled(other_from_frame(last, pose), shape, coarse_shape(shape)) if joined else None
+        yield np.asarray(summaries[index]), step

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from japols_jax import aligning
 from japols_jax.cli.cache import use_compilation_cache
 from japols_jax.cli.joining import is_first, same_checkpoints
 from japols_jax.cli.terminal import Stages, complain, say
@@ -61,7 +62,7 @@ def fit(args: Namespace) -> int:
         for scene, path in enumerate(model.paths)
         for place in path
     ]
-    _summarise([record.name for record in clip.records], poses, [])
+    _summarise([record.name for record in clip.records], poses, [], model.warnings)
     say(f"Wrote {args.out} in {stages.elapsed():.1f} s. Use it with japols apply.")
     return _status(clip)
 
@@ -91,13 +92,11 @@ def align(args: Namespace) -> int:
         raise InputError("--method direct has no weights: add --method cnn or lstm, or leave --weights out")
     clip, ignore = _footage(args)
     with _folder(args, clip) as folder:
-        from japols_jax import pipeline
-
         outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)
         # Tracking alone needs no JAX, and can finish in the time that it takes to load.
         if outputs.mosaic or args.method != "direct":
             use_compilation_cache()
-        alignment = pipeline.align(
+        alignment = aligning.align(
             clip,
             config,
             method=args.method,
@@ -107,7 +106,11 @@ def align(args: Namespace) -> int:
             progress=stages,
         )
         outputs.add_poses(alignment.poses)
-        outputs.finish(pipeline.panoramas(alignment) if outputs.mosaic else [], args.lock)
+        if alignment.model:
+            from japols_jax import pipeline
+
+            outputs.warnings += alignment.model.warnings
+        outputs.finish(pipeline.panoramas(alignment) if alignment.model else [], args.lock)
     return _conclude(args, clip, outputs, stages)
 
 
@@ -145,6 +148,7 @@ def _separate(
 
     outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)
     model, separations = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages)
+    outputs.warnings += model.warnings
     outputs.add_separations(separations)
     outputs.finish(pipeline.panoramas(model), args.lock)
     return outputs
@@ -163,6 +167,7 @@ def _separate_block(
     model, own = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, split=True, progress=stages)
     blocks = cluster.gather(outputs.write_block(own, cluster.block(len(clip.records))))
     if is_first(args):
+        outputs.warnings += model.warnings
         outputs.add_blocks(blocks)
         outputs.finish(pipeline.panoramas(model), args.lock)
     return outputs
@@ -214,7 +219,7 @@ def _conclude(args: Namespace, clip: Clip, outputs: Outputs, stages: Stages) -> 
             else "nothing in the picture can be followed; give footage with some detail"
         )
         raise InputError(f"every frame is lost, as {args.out / FILES['transforms']} records: {cause}")
-    _summarise(outputs.names, outputs.poses, outputs.shares)
+    _summarise(outputs.names, outputs.poses, outputs.shares, outputs.warnings)
     written = ", ".join(FILES[word].removesuffix("*.png") for word in args.save)
     say(f"Wrote {written} in {args.out} ({stages.elapsed():.1f} s).")
     if "report" in args.save:
@@ -222,8 +227,8 @@ def _conclude(args: Namespace, clip: Clip, outputs: Outputs, stages: Stages) -> 
     return _status(clip)
 
 
-def _summarise(names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float]) -> None:
-    for line in [" ".join(summary.findings(names, poses, shares)), *summary.troubles(names, poses)]:
+def _summarise(names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float], warnings: Sequence[str]) -> None:
+    for line in [" ".join(summary.findings(names, poses, shares)), *summary.troubles(names, poses), *warnings]:
         say(line)
 
 

@@ -22,6 +22,12 @@ def resizing(source: tuple[int, ...], target: tuple[int, ...]) -> np.ndarray:
     return np.array([[x, 0.0, (x - 1) / 2], [0.0, y, (y - 1) / 2], [0.0, 0.0, 1.0]])
 
 
+def unit_from_pixel(shape: Shape, length: float | None = None) -> np.ndarray:
+    """To coordinates centred on an image, in which `length` pixels are 1: by default, half the longer side."""
+    scale = 1 / (length or max(shape) / 2)
+    return np.diag([scale, scale, 1]) @ translation(*-centre(shape))
+
+
 def rescaled(matrix: np.ndarray, source: Shape, target: Shape) -> np.ndarray:
     """A homography between two images of shape `source`, once both are resized to `target`."""
     return resizing(source, target) @ matrix @ resizing(target, source)
@@ -95,3 +101,18 @@ def remoteness(sample_from_frame: np.ndarray, shape: Shape, sample_shape: Shape)
     offset = transform_points(sample_from_frame, centre(shape)[None])[..., 0, :] - centre(sample_shape)
     zoom = magnification(sample_from_frame, shape) * min(shape) / min(sample_shape)
     return np.nan_to_num(np.linalg.norm(offset / sample_shape[::-1], axis=-1) + np.abs(np.log(zoom)), nan=np.inf)
+
+
+_HELD = 0.94
+"""A chart serves the frames of which it holds this share."""
+
+_MOST_ZOOM = 1.4
+
+
+def chart_fitness(chart_from_frame: np.ndarray, shape: Shape, canvas: Shape) -> np.ndarray:
+    """How well charts serve frames, for (..., 3, 3) transforms: positive where they do, and more so near the middle."""
+    points = transform_points(chart_from_frame, lattice(shape, 8))
+    held = inside(points, canvas).mean(-1)
+    zoom = np.abs(np.log(magnification(chart_from_frame, shape)))
+    offset = np.nan_to_num(np.abs(points.mean(-2) / centre(canvas) - 1).max(-1), nan=1).clip(0, 1)
+    return held - _HELD - 0.5 * (zoom - np.log(_MOST_ZOOM)).clip(0, 1) + 0.003 * (1 - offset - zoom.clip(0, 1))

@@ -1,40 +1,52 @@
 """Matching one picture's exposure and white balance to another's."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
-from japols_jax.imaging.robust import median
+from japols_jax.imaging.robust import geman_mcclure
 
 FEWEST_PIXELS = 30
-_BAND = 8
 UNCHANGED = np.array([[1.0, 1.0, 1.0], [0.0, 0.0, 0.0]])
+_CLIPPED = 248
+_FLAT = 20.0
+"""The deviation, in grey levels, below which a picture gets a gain and no offset."""
+
+
+def fit_exposure(source: Any, target: Any, used: Any) -> Any:
+    """(2, 3): each channel's robust gain and offset from (n, 3) `source` levels to `target`, on the `used` rows.
+
+    It takes NumPy or JAX floats, and can be traced. Too few rows give no change.
+    """
+    xp = source.__array_namespace__()
+    # A clipped pixel says nothing about the gain.
+    used = (used & xp.all(xp.maximum(source, target) <= _CLIPPED, axis=1)).astype(source.dtype)
+
+    def mean(values: Any, weights: Any) -> Any:
+        return xp.sum(values * weights, axis=-1, keepdims=True) / (xp.sum(weights) + 1e-6)
+
+    source, target = source.T, target.T
+    gain, offset = xp.exp(mean(xp.log((target + 4) / (source + 4)), used)), 0
+    for _ in range(3):
+        residuals = xp.sum(xp.abs(source * gain + offset - target), axis=0)
+        # The geometric mean stands in for the median, which would need a sort.
+        weights = used * geman_mcclure((residuals / (1.5 * xp.exp(mean(xp.log(residuals + 1), used)))) ** 2)
+        levels = mean(source, weights), mean(target, weights)
+        # The ratio of spreads, unlike a regression, does not shrink with misalignment.
+        wanted = mean((target - levels[1]) ** 2, weights) + (_FLAT * (levels[1] + 1) / (levels[0] + 1)) ** 2
+        gain = xp.sqrt(wanted / (mean((source - levels[0]) ** 2, weights) + _FLAT**2))
+        offset = levels[1] - gain * levels[0]
+    return xp.where(xp.sum(used) < FEWEST_PIXELS, UNCHANGED.astype(np.float32), xp.stack([gain, offset])[..., 0])
 
 
 def match_exposure(image: np.ndarray, reference: np.ndarray, shared: np.ndarray) -> np.ndarray:
-    """(2, 3): each channel's gain and offset from a small aligned `image` to `reference`, on the `shared` pixels."""
-    # A clipped pixel says nothing about the gain.
-    chosen = np.flatnonzero(shared & (cv2.inRange(cv2.max(image, reference), (0, 0, 0), (248, 248, 248)) > 0))
-    if len(chosen) < FEWEST_PIXELS:
-        return UNCHANGED
+    """`fit_exposure` from a small aligned uint8 `image` to `reference`, on some of the `shared` pixels."""
+    chosen = np.flatnonzero(shared)
     chosen = chosen[:: 1 + len(chosen) // 600]
-    source, target = (picture.reshape(-1, 3)[chosen].astype(np.float32) for picture in (image, reference))
-    gain, offset = median((target + 4) / (source + 4)), np.zeros(3)
-    for _ in range(2):
-        residuals = np.abs(source * gain + offset - target).sum(1)
-        weights = 1 / (1 + (residuals / (2 * median(residuals) + 1)) ** 2) ** 2
-        weights /= weights.sum()
-        source_mean, target_mean = weights @ source + 1e-3, weights @ target
-        # The ratio of spreads, unlike a regression, does not shrink with misalignment. A flat picture gets gain alone.
-        flat = 20.0**2 * ((target_mean + 1) / (source_mean + 1)) ** 2, 20.0**2
-        gain = np.sqrt(
-            (weights @ (target - target_mean) ** 2 + flat[0]) / (weights @ (source - source_mean) ** 2 + flat[1])
-        )
-        offset = target_mean - gain * source_mean
-    return np.stack([gain, offset])
-
-
-def undo(exposure: np.ndarray) -> np.ndarray:
-    return np.stack([1 / exposure[0], -exposure[1] / exposure[0]])
+    # With the pixels along memory, NumPy's inner loops are long.
+    source, target = (picture.reshape(-1, 3)[chosen].astype(np.float32, "F") for picture in (image, reference))
+    return fit_exposure(source, target, np.ones(len(chosen), bool))
 
 
 def expose(image: np.ndarray, exposure: np.ndarray) -> np.ndarray:
@@ -53,22 +65,3 @@ def fading_gains(image: np.ndarray, reference: np.ndarray, shared: np.ndarray, r
     )
     steadying = 8 * near + 1e-3
     return ((target + steadying) / (source + steadying)).clip(0.4, 2.5) ** (0.92 * near / (near + 0.02))
-
-
-def tone_matched(image: np.ndarray, small: np.ndarray, reference: np.ndarray, shared: np.ndarray) -> np.ndarray:
-    """`image` bent by the tone curve that takes its `small` copy to `reference` on the `shared` pixels.
-
-    It makes up for what a gain cannot: highlights and shadows that were clipped at another exposure.
-    """
-    source, target = (
-        cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)[shared].astype(np.int32) for picture in (small, reference)
-    )
-    # One sort puts each band of brightness together, with its differences in order.
-    ranked = np.sort(source // _BAND * 512 + target - source + 256)
-    bounds = np.searchsorted(ranked, np.arange(256 // _BAND + 1) * 512)
-    filled = np.diff(bounds) > max(0.01 * len(ranked), FEWEST_PIXELS)
-    medians = ranked[(bounds[:-1] + bounds[1:])[filled] // 2] % 512 - 256
-    if np.abs(medians).max(initial=0) < 4:
-        return image
-    curve = np.arange(256) + np.interp(np.arange(256), (np.flatnonzero(filled) + 0.5) * _BAND, medians)
-    return cv2.LUT(image, curve.clip(0, 255).round().astype(np.uint8))

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from japols_jax.geometry.homography import normalised, transform_points
-from japols_jax.tracking.registration import FEWEST_POINTS
 
-_RATIO = 0.7
+_RATIO, _EXACT_RATIO = 0.7, 0.75
+_FEWEST_MATCHES = 12
 
 
 class Features(NamedTuple):
@@ -49,16 +49,35 @@ def match(a: Features, b: Features) -> tuple[np.ndarray, np.ndarray]:
     known = b.descriptors.astype(np.float32)
     kd_trees = cv2.flann_Index(known, {"algorithm": 1, "trees": 4})
     nearest, squared = kd_trees.knnSearch(a.descriptors.astype(np.float32), 2, params={"checks": 32})
-    distinct = squared[:, 0] < _RATIO**2 * squared[:, 1]
-    return a.points[distinct], b.points[nearest[distinct, 0]]
+    return _ratio_test(a, b, nearest[:, 0], squared[:, 0], squared[:, 1], _RATIO)
+
+
+def match_exactly(a: Features, b: Features) -> tuple[np.ndarray, np.ndarray]:
+    """`match` by one matrix product, which for a few hundred features is quicker than building FLANN's trees."""
+    if len(b.points) < 2:
+        return a.points[:0], b.points[:0]
+    these, those = a.descriptors.astype(np.float32), b.descriptors.astype(np.float32)
+    squared = these @ (-2 * those.T) + np.vecdot(those, those) + np.vecdot(these, these)[:, None]
+    rows, nearest = np.arange(len(these)), squared.argmin(1)
+    best = squared[rows, nearest]
+    squared[rows, nearest] = np.inf
+    return _ratio_test(a, b, nearest, best, squared.min(1), _EXACT_RATIO)
+
+
+def _ratio_test(
+    a: Features, b: Features, nearest: np.ndarray, best: np.ndarray, second: np.ndarray, ratio: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Lowe's test, on the squared distances from each feature of `a` to its two nearest in `b`."""
+    distinct = best < ratio**2 * second
+    return a.points[distinct], b.points[nearest[distinct]]
 
 
 def homography_from_matches(points: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     """`target_from_point` by RANSAC, or None if too few matches agree or they would mirror the picture."""
-    if len(points) < FEWEST_POINTS:
+    if len(points) < _FEWEST_MATCHES:
         return None
     matrix, inliers = cv2.findHomography(points, targets, cv2.USAC_MAGSAC, 2.0)
-    if matrix is None or inliers.sum() < FEWEST_POINTS or abs(np.linalg.det(matrix)) < 1e-4:
+    if matrix is None or inliers.sum() < _FEWEST_MATCHES or abs(np.linalg.det(matrix)) < 1e-4:
         return None
     matrix = normalised(matrix)
     return matrix if np.isfinite(transform_points(matrix, points[inliers[:, 0] > 0])).all() else None

@@ -40,3 +40,8 @@ def displaced(offsets: np.ndarray, shape: Shape) -> np.ndarray:
 def remap(image: np.ndarray, positions: np.ndarray, kernel: int = cv2.INTER_LINEAR) -> np.ndarray:
     """`image` read at the (h, w, 2) `positions`."""
     return cv2.remap(image, positions, None, kernel, borderMode=cv2.BORDER_REPLICATE)
+
+
+def resize_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A boolean image at another size, true where it covers more than half of a pixel."""
+    return resize(mask * np.uint8(255), shape) > 127

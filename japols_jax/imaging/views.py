@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import length_hint
 from os import PathLike
 
 import cv2
@@ -10,6 +11,9 @@ import numpy as np
 from japols_jax.errors import InputError
 from japols_jax.geometry.homography import Shape
 from japols_jax.imaging.resampling import resize
+from japols_jax.progress import Progress, silent
+
+Frames = Iterable[np.ndarray]
 
 SMALLEST_SIDE = 48
 BLACK = 20
@@ -59,11 +63,13 @@ def as_rgb(frame: object) -> np.ndarray:
     return np.ascontiguousarray(array) if array.shape[2] == 3 else np.repeat(array, 3, axis=2)
 
 
-def views(frames: Iterable[np.ndarray], lines: int, ignore: np.ndarray | None = None) -> Iterator[View]:
+def views(
+    frames: Frames, lines: int, ignore: np.ndarray | None = None, progress: Progress = silent, stage: str = "reading"
+) -> Iterator[View]:
     """Check and shrink each frame. All must have the size of the first, as must the boolean image `ignore`."""
     if isinstance(frames, str | PathLike):
         raise TypeError("expected frames, not a path: open it with `read_clip(path)`")
-    for index, frame in enumerate(frames):
+    for index, frame in enumerate(progress(frames, stage, length_hint(frames) or None)):
         full = as_rgb(frame)
         if index == 0:
             size, shape = full.shape[:2], working_shape(full.shape[:2], lines)

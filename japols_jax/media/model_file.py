@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from itertools import groupby
 from pathlib import Path
 from tokenize import TokenError
@@ -16,20 +16,18 @@ import cv2
 import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
 
-from japols_jax.background.atlas import Atlas
-from japols_jax.background.charts import Chart
-from japols_jax.background.samples import Sample
-from japols_jax.config import Config, override
+from japols_jax.config import Backbone, Config, override
 from japols_jax.errors import InputError
-from japols_jax.geometry.homography import Shape
+from japols_jax.geometry.homography import Shape, coarse_shape
 from japols_jax.imaging.resampling import resize
-from japols_jax.locating.settings import Backbone
 from japols_jax.media.archive import MANIFEST, Reader, Writer, writing
 from japols_jax.media.clip import MAX_PIXELS, MAX_SIDE, SIZE_LIMIT
-from japols_jax.model import Model, Regressor
-from japols_jax.runtime.spill import Deferred, Spilled, SpillFile
+from japols_jax.model import Atlas, Chart, Model, Regressor, Sample
+from japols_jax.runtime.spill import Spilled, SpillFile
 
 FORMAT, VERSION = "japols model", 1
+_DOUBTFUL = 100
+"""The greatest level in a sample's `clean` member that stands for a doubt."""
 _SUBSPACES = ("mean_image", "known", "corners", "means", "bases", "scales", "spreads", "noise")
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
@@ -46,8 +44,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         for scene, (samples, poses) in enumerate(zip(model.samples, model.paths, strict=True)):
             archive.array(f"paths/{scene}", poses)
             for sample in samples:
-                archive.array(f"samples/{sample.index}/jpeg", sample.jpeg.get().ravel(), compress=False)
-                archive.array(f"samples/{sample.index}/clean", sample.clean.get())
+                archive.array(f"samples/{sample.index}/jpeg", np.asarray(sample.jpeg).ravel(), compress=False)
+                archive.array(f"samples/{sample.index}/clean", _levels(sample))
         for number, chart in enumerate(model.atlas.charts):
             _write_chart(archive, f"charts/{number}", chart)
         for name, array in sorted(model.regressor.weights.items()) if model.regressor else []:
@@ -104,7 +102,13 @@ def _manifest(model: Model) -> dict[str, Any]:
             for sample in samples
         ],
         "charts": [
-            {"scene": chart.scene, "chart_from_scene": chart.chart_from_scene.tolist()} for chart in model.atlas.charts
+            {
+                "scene": chart.scene,
+                "chart_from_scene": chart.chart_from_scene.tolist(),
+                "certified": chart.certified,
+                "converged": chart.converged,
+            }
+            for chart in model.atlas.charts
         ],
         "regressor": regressor,
     }
@@ -112,8 +116,8 @@ def _manifest(model: Model) -> dict[str, Any]:
 
 def _write_chart(archive: Writer, folder: str, chart: Chart) -> None:
     for name in _SUBSPACES:
-        archive.array(f"{folder}/{name}", chart.subspaces[name].get())
-    archive.array(f"{folder}/quality", chart.quality.get())
+        archive.array(f"{folder}/{name}", np.asarray(chart.subspaces[name]))
+    archive.array(f"{folder}/quality", np.asarray(chart.quality))
 
 
 def _model(reader: Reader, manifest: dict[str, Any]) -> Model:
@@ -154,36 +158,30 @@ def _known(kind: Any, settings: Mapping[str, Any], prefix: str = "") -> Iterator
             yield prefix + entry.name, str(settings[entry.name])
 
 
-@dataclass(frozen=True, slots=True)
-class _Rebuilt(Spilled):
-    """A sample's working-size picture, which the file leaves out. Its JPEG is decoded when it is first asked for."""
-
-    pixels: Deferred
-
-    def get(self) -> np.ndarray:
-        return self.pixels.get()
-
-
 def _sample(reader: Reader, entry: Mapping[str, Any], size: Shape, shape: Shape, spill: SpillFile) -> Sample:
     index = int(entry["index"])
-    coded = reader.array(f"samples/{index}/jpeg", np.uint8, (None,))
-    _expect(JpegImageFile(io.BytesIO(coded.data)).size == size[::-1], f"sample {index} has another size than the rest")
-    jpeg = spill.put(coded)
-
-    def shrunk() -> np.ndarray:
-        full = cv2.imdecode(jpeg.get(), cv2.IMREAD_COLOR_RGB)
-        if full is None:
-            raise InputError(f"the model's sample {index} is damaged: copy the file again, or fit a new model")
-        return resize(full, shape)
-
+    jpeg = reader.array(f"samples/{index}/jpeg", np.uint8, (None,))
+    _expect(JpegImageFile(io.BytesIO(jpeg.data)).size == size[::-1], f"sample {index} has another size than the rest")
+    full = cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)
+    _expect(full is not None, f"sample {index} cannot be decoded")
+    levels = reader.array(f"samples/{index}/clean", np.uint8, coarse_shape(shape))
+    doubt = np.where(levels > _DOUBTFUL, 0, np.maximum((_DOUBTFUL - 1) / np.maximum(levels - 0.5, 0.5), 1))
     return Sample(
         index=index,
         scene=int(entry["scene"]),
         scene_from_frame=_homographies(entry["scene_from_frame"]),
-        colour=_Rebuilt(spill, 0, (*shape, 3), np.dtype(np.uint8), Deferred(spill, shrunk)),
-        jpeg=jpeg,
-        clean=spill.put(reader.array(f"samples/{index}/clean", np.uint8, _quartered(shape))),
+        colour=spill.put(resize(full, shape)),
+        jpeg=spill.put(jpeg),
+        background=spill.put(levels > 0),
+        doubt=spill.put(doubt.astype(np.float16)),
     )
+
+
+def _levels(sample: Sample) -> np.ndarray:
+    """A sample's `background` and `doubt` in the file's one byte."""
+    doubt = np.asarray(sample.doubt, np.float32)
+    levels = np.where(doubt < 1, 255, 1 + (_DOUBTFUL - 1) / np.maximum(doubt, 1)).astype(np.uint8)
+    return levels * np.asarray(sample.background)
 
 
 def _chart(reader: Reader, folder: str, entry: Mapping[str, Any], spill: SpillFile) -> Chart:
@@ -195,7 +193,8 @@ def _chart(reader: Reader, folder: str, entry: Mapping[str, Any], spill: SpillFi
         parts[name] = spill.put(array)
         return parts[name]
 
-    canvas = read("known", bool, None, None).shape
+    height, width = read("known", bool, None, None).shape
+    canvas = height, width
     domains, rows, values = read("means", np.uint8, None, None, None).shape
     k = read("bases", np.int8, domains, None, rows, values).shape[1]
     read("mean_image", np.uint8, *canvas, 3)
@@ -203,15 +202,17 @@ def _chart(reader: Reader, folder: str, entry: Mapping[str, Any], spill: SpillFi
     read("spreads", np.float32, domains, k)
     read("noise", np.float32, domains)
     # The projection reads at these corners without checking bounds.
-    corners, furthest = read("corners", np.int32, domains, 2).get(), (canvas[1] - values // 3, canvas[0] - rows)
+    corners, furthest = np.asarray(read("corners", np.int32, domains, 2)), (canvas[1] - values // 3, canvas[0] - rows)
     within = domains * rows * values > 0 and values % 3 == 0 and ((corners >= 0) & (corners <= furthest)).all()
     _expect(bool(within), f"the domains of {folder} lie outside it")
-    quality = spill.put(reader.array(f"{folder}/quality", np.uint8, (*_quartered(canvas), 2)))
+    quality = spill.put(reader.array(f"{folder}/quality", np.uint8, (*coarse_shape(canvas), 2)))
     return Chart(
         scene=int(entry["scene"]),
         chart_from_scene=_homographies(entry["chart_from_scene"]),
         subspaces=parts,
         quality=quality,
+        certified=entry.get("certified"),
+        converged=entry.get("converged"),
     )
 
 
@@ -231,10 +232,6 @@ def _shape(entry: Any) -> Shape:
     plausible = min(height, width) > 0 and max(height, width) <= MAX_SIDE and height * width <= MAX_PIXELS
     _expect(plausible, f"frames of {width}x{height} are empty or past {SIZE_LIMIT}")
     return height, width
-
-
-def _quartered(shape: tuple[int, ...]) -> Shape:
-    return -(-shape[0] // 4), -(-shape[1] // 4)
 
 
 def _homographies(entry: Any, *leading: int) -> np.ndarray:

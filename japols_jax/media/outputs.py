@@ -43,6 +43,8 @@ class Outputs:
         self._folder, self._words, self._clip, self._progress = folder, set(words), clip, progress
         self._report = Report(about, clip.expected) if "report" in words else None
         self._tracker = BoxTracker()
+        self.warnings: list[str] = []
+        """What the model reports of its solvers."""
         self.records: list[Record] = []
         self.poses: list[Pose] = []
         self.shares: list[float] = []
@@ -54,7 +56,7 @@ class Outputs:
 
     @property
     def troubles(self) -> list[str]:
-        return troubles(self.names, self.poses) + ([self._clip.damage] if self._clip.damage else [])
+        return troubles(self.names, self.poses) + self.warnings + ([self._clip.damage] if self._clip.damage else [])
 
     @property
     def backgrounds(self) -> bool | Callable[[int], bool]:

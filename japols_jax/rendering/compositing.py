@@ -6,7 +6,6 @@ from typing import Protocol
 import cv2
 import numpy as np
 
-from japols_jax.background.samples import DOUBTFUL, Sample
 from japols_jax.geometry.boxes import Box, cover
 from japols_jax.geometry.homography import (
     Shape,
@@ -18,11 +17,15 @@ from japols_jax.geometry.homography import (
 )
 from japols_jax.imaging.exposure import UNCHANGED, expose, fading_gains, match_exposure
 from japols_jax.imaging.resampling import remap, resample, resize
+from japols_jax.model import Sample
 
 CELL = 8
 """Which sample paints where is decided on cells of this many pixels."""
 FEATHER = 3
 """Cells of a sample's coarse grid over which it fades in from its border."""
+
+DOUBTS = (1.0, 2.0, np.inf)
+"""The limits on `Sample.doubt` that are tried in turn, until some sample shows a place."""
 
 _SPARE_CELLS = 400
 """Cells that take about as long to paint as one more box."""
@@ -67,8 +70,8 @@ class Painting:
         self._sketch = np.zeros((*self.cells, 3), np.uint8) if surround is None else surround
         self._sum = np.zeros((self.cells[0] * CELL, self.cells[1] * CELL, 4), np.float32)
 
-    def paint(self, sample: Sample, *, opacity: float = 1.0, least_share: float = 0.0, above: int = DOUBTFUL) -> bool:
-        """Add the sample's parts whose `clean` level is `above` the given one.
+    def paint(self, sample: Sample, *, opacity: float = 1.0, least_share: float = 0.0, most_doubt: float = 1.0) -> bool:
+        """Add the sample's background, up to the given doubt.
 
         Returns False, having added nothing, if they would fill less than `least_share` of the area that it covers.
         """
@@ -83,13 +86,13 @@ class Painting:
         self.looked[box] |= rim > 1
         if (within * self.open[box]).sum() <= least_share * within.sum():
             return False
-        alpha = within * remap((sample.clean.get() > above).astype(np.float32), positions)
+        alpha = within * remap(sample.shows_background(most_doubt).astype(np.float32), positions)
         take = opacity * alpha * self.open[box]
         take[take < 0.01] = 0
         if take.sum() <= least_share * within.sum() or take.max() < 0.1:
             return False
 
-        small, sure = remap(resize(sample.colour.get(), coarse), positions), alpha > 0.3
+        small, sure = remap(resize(np.asarray(sample.colour), coarse), positions), alpha > 0.3
         sketch, shared = self._sketch[box], self._sketched[box] & sure
         exposure = match_exposure(small, sketch, shared) if self._surrounded else UNCHANGED
         small = expose(small, exposure)
@@ -178,7 +181,3 @@ def fill(image: np.ndarray, known: np.ndarray) -> np.ndarray:
         level = level / np.maximum(level[..., 3:] / 255, 0.5)
         guess = level + (1 - level[..., 3:] / 255) * cv2.pyrUp(guess, dstsize=level.shape[1::-1])
     return resize(cv2.convertScaleAbs(guess[..., :3]), image.shape)
-
-
-LAST_RESORTS = (50, 0)
-"""The `clean` levels that are tried, in turn, where no sample is surely clean."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from japols_jax.background.samples import Sample
 from japols_jax.geometry.homography import Shape, centre
 from japols_jax.imaging.resampling import resize
-from japols_jax.rendering.compositing import LAST_RESORTS, Painting, fill
+from japols_jax.model import Sample
+from japols_jax.rendering.compositing import DOUBTS, Painting, fill
 from japols_jax.rendering.surfaces import Plane, surface_for
 from japols_jax.results import Panorama
 
@@ -23,10 +23,10 @@ def panorama(samples: Sequence[Sample], scene_from_frames: np.ndarray, size: Sha
     ]
     for least_share in (0.25, 0.04, 0.004):
         waiting = [sample for sample in waiting if not painting.paint(sample, least_share=least_share)]
-    for level in LAST_RESORTS:
+    for doubt in DOUBTS[1:]:
         painting.open[painting.open < 0.5] = 0
         for sample in samples:
-            painting.paint(sample, least_share=0.004, above=level)
+            painting.paint(sample, least_share=0.004, most_doubt=doubt)
     image, weight = painting.result()
     known = weight > 0.005
     image[~known] = 0

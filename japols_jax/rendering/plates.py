@@ -1,14 +1,14 @@
-"""The clean pictures of a scene: a background for one frame, and the panorama."""
+"""A frame's clean plate, painted from a scene's samples."""
 
 from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
 
-from japols_jax.background.samples import DOUBTFUL, Sample
 from japols_jax.geometry.homography import Shape, coverage, magnification, translation
 from japols_jax.imaging.resampling import resize
-from japols_jax.rendering.compositing import CELL, LAST_RESORTS, Painting, cells, fill
+from japols_jax.model import Sample
+from japols_jax.rendering.compositing import CELL, DOUBTS, Painting, cells, fill
 from japols_jax.rendering.surfaces import Plane
 
 MOST_CANDIDATES = 40
@@ -83,12 +83,12 @@ def _behind(
     padding = (0, grid[0] * CELL - alpha.shape[0], 0, grid[1] * CELL - alpha.shape[1], cv2.BORDER_REPLICATE)
     hole, surround = (resize(cv2.copyMakeBorder(image, *padding), grid) for image in (alpha, patch))
     painting, layers = Painting(plane, full, surround, cv2.dilate(hole, None) > 0), 0
-    for level in (DOUBTFUL, *LAST_RESORTS):
+    for doubt in DOUBTS:
         for sample in samples:
             if painting.open.max() < 0.2:
                 break
             layers += painting.paint(
-                sample, opacity=opacity if layers * opacity < 1.7 else 1, least_share=0.01, above=level
+                sample, opacity=opacity if layers * opacity < 1.7 else 1, least_share=0.01, most_doubt=doubt
             )
             if layers * opacity >= 1.7:
                 painting.open[painting.open < 0.7] = 0

@@ -1,7 +1,6 @@
-"""Spreading work over one process's devices."""
+"""What differs between a CPU and an accelerator."""
 
 from collections.abc import Callable
-from functools import cache
 from itertools import cycle
 from typing import TypeVar
 
@@ -13,6 +12,11 @@ Result = TypeVar("Result")
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def batch_size() -> int:
+    """Frames in one call of the compiled step. One stays in a CPU's cache; an accelerator needs several to be busy."""
+    return 1 if on_cpu() else 8
 
 
 def each(function: Callable[[Item], Result], batch: Item) -> Result:
@@ -31,9 +35,3 @@ def on_devices(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
             return function(item)
 
     return placed
-
-
-def once_per_device(load: Callable[[], Result]) -> Callable[[], Result]:
-    """`load`, remembered for each device of `on_devices`, so that its arrays are not copied over at every use."""
-    loaded = cache(lambda device: load())
-    return lambda: loaded(jax.default_device.value)

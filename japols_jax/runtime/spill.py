@@ -3,10 +3,11 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 
 class SpillFile:
@@ -23,39 +24,25 @@ class SpillFile:
             self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return Spilled(self, offset, array.shape, array.dtype)
 
-    def get(self, stored: "Spilled") -> np.ndarray:
-        array = np.empty(stored.shape, stored.dtype)
+    def get(self, spilled: "Spilled") -> np.ndarray:
+        array = np.empty(spilled.shape, spilled.dtype)
         with self._lock:
-            self._file.seek(stored.offset)
+            self._file.seek(spilled.offset)
             self._file.readinto(array.reshape(-1).view(np.uint8).data)
         return array
 
 
 @dataclass(frozen=True, slots=True)
 class Spilled:
-    """An array on a spill."""
+    """An array in a spill file. `np.asarray` reads it, and it pickles and copies as the array itself."""
 
-    spill: SpillFile
+    file: SpillFile
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    def get(self) -> np.ndarray:
-        return self.spill.get(self)
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.file.get(self), dtype)
 
-
-class Deferred:
-    """An array that is worked out when first asked for, and shelved from then on."""
-
-    def __init__(self, spill: SpillFile, compute: Callable[[], np.ndarray]) -> None:
-        self._shelf, self._compute = spill, compute
-        self._stored: Spilled | None = None
-
-    def settle(self, shortcut: Callable[[], np.ndarray]) -> Spilled:
-        """Work it out now, unless that is done, by a `shortcut` to the very same array."""
-        if self._stored is None:
-            self._stored = self._shelf.put(shortcut())
-        return self._stored
-
-    def get(self) -> np.ndarray:
-        return self.settle(self._compute).get()
+    def __reduce__(self) -> Any:
+        return np.asarray(self).__reduce__()

@@ -1,4 +1,4 @@
-"""Streams of frames in bounded memory: windows over time, and work spread over threads."""
+"""Work on a stream of frames, spread over threads, in order and in bounded memory."""
 
 import os
 from collections import deque
@@ -43,6 +43,22 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Ge
     finally:
         # Not for ever: the garbage collector may close this generator from inside one of its own calls.
         wait([future for _, future in pending if not future.cancel()], timeout=2)
+
+
+def first_alone(
+    function: Callable[[Item], Result], items: Iterable[Item], counts: Callable[[Item], bool] = lambda item: True
+) -> Iterator[Result]:
+    """`in_parallel` for JAX work. Up to the first item that `counts`, the calls run on the reader's thread alone.
+
+    A first call traces, compiles and imports. Two threads would both do that, and Python 3.11's parser, which such
+    loading reaches, can crash when two threads are in it.
+    """
+    source = iter(items)
+    for item in source:
+        yield function(item)
+        if counts(item):
+            break
+    yield from in_parallel(function, source)
 
 
 def _here(function: Callable[[Item], Result], item: Item) -> Future[Result]:

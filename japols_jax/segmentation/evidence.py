@@ -1,93 +1,156 @@
-"""Gathering what the network needs to know about one frame."""
+"""The network's inputs: what a frame, its predicted background and its motion say of each pixel. All can be traced."""
 
 from typing import NamedTuple
 
-import cv2
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from japols_jax.geometry.homography import CELL, Shape, length
-from japols_jax.imaging.resampling import resize
-from japols_jax.segmentation import motion
-from japols_jax.segmentation.network import BLOCK, Cells
+from japols_jax.background.prediction import Prediction
+from japols_jax.geometry.homography import CELL, Shape
+from japols_jax.motion import features
 
-LARGEST_SHIFT = 5.0
-"""Pixels of parallax that the background may be moved by."""
+BLOCK = 64
+"""A frame is padded to whole blocks of this many pixels, which are the cells of the network's last level."""
+FINE, COARSE = 8, features.CHANNELS + 12
 _BINS = 16
-_CHROMA_BINS = np.clip(8 + 4 * np.arcsinh((np.arange(256) - 128) / 10), 0, _BINS - 1).astype(np.uint16)
-_BIN_OFFSETS = np.arange(256, dtype=np.uint16) // 16 * _BINS**2, _CHROMA_BINS * _BINS, _CHROMA_BINS
 _SPREAD = (np.eye(_BINS) + 0.25 * (np.eye(_BINS, k=1) + np.eye(_BINS, k=-1))).astype(np.float32)
+_MEAN = np.full((CELL * CELL, 1), 1 / CELL**2, np.float32)
 
 
 class Evidence(NamedTuple):
-    """All that is known about one frame. Images are uint8 at the working size."""
+    """One frame's inputs, on the coarse grid. A batch has one more leading axis."""
 
-    frame: np.ndarray
-    background: np.ndarray
-    """The projection on the local subspaces, at the frame's exposure."""
-    shifted: np.ndarray
-    """The same, moved by the few pixels of smooth flow that take up parallax."""
-    likeness: np.ndarray
-    """(h, w): above 128 where the colour is more common among moving pixels than among the rest."""
-    place: np.ndarray
-    """(h/4, w/4, 4): the place's noise, the trust in its model, the length of the shift, and 255 in new footage."""
-    motion: np.ndarray
-    """(h/4, w/4, CHANNELS) int8."""
+    fine: list[Array]
+    """`FINE` planes of (h/4, w/4, 16): the pixels of each cell."""
+    coarse: Array
+    """(h/4, w/4, COARSE)."""
 
 
-def gather(
-    frame: np.ndarray, maps: np.ndarray, background: np.ndarray, quality: np.ndarray, new_footage: bool
-) -> Evidence:
-    """Compare a frame with its background. In `new_footage` the place that an object has left is foreground too."""
-    shape, coarse = frame.shape[:2], maps.shape[:2]
-    unknown = resize(cv2.compare(quality[..., 1], 0, cv2.CMP_EQ), shape)
-    background = cv2.copyTo(frame, unknown, background.copy())
-    grey, expected = (resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), coarse) for image in (frame, background))
-    shift = CELL * motion.optical_flow(grey, expected, 0, spacing=7)
-    positions = motion.displaced(shift.clip(-LARGEST_SHIFT, LARGEST_SHIFT), shape)
-    # OpenCV moves four channels nearly twice as fast as three.
-    shifted = cv2.cvtColor(motion.remap(cv2.cvtColor(background, cv2.COLOR_RGB2RGBA), positions), cv2.COLOR_RGBA2RGB)
-    moved = length(shift.transpose(2, 0, 1))
-    place = np.dstack(
-        [quality, (255 * moved / (moved + 2)).astype(np.uint8), np.full(coarse, 255 * new_footage, np.uint8)]
-    )
-    return Evidence(
-        frame, background, shifted, likeness(frame, 1 - motion.unsuspected(maps) / np.float32(255)), place, maps
-    )
-
-
-def as_cells(evidence: Evidence) -> Cells:
-    """The network's input. XLA has vector code for whole words in rows, but not for interleaved bytes."""
-    pictures = [cv2.cvtColor(image, cv2.COLOR_RGB2RGBA) for image in evidence[:3]]
-    cv2.insertChannel(evidence.likeness, pictures[0], 3)
-    pixels = np.stack([by_cell(picture.view(np.int32)[..., 0]) for picture in pictures])
-    return Cells(pixels, evidence.place, evidence.motion)
-
-
-def by_cell(image: np.ndarray) -> np.ndarray:
+def by_cell(image: Array) -> Array:
     """An (h, w) image as (h/4, w/4, 16), with its edge repeated to fill whole blocks."""
-    image = cv2.copyMakeBorder(image, 0, -image.shape[0] % BLOCK, 0, -image.shape[1] % BLOCK, cv2.BORDER_REPLICATE)
-    rows, columns = motion.coarse_shape(image.shape)
-    return _runs(image).reshape(rows, CELL, columns).swapaxes(1, 2).copy().view(image.dtype)
+    image = jnp.pad(image, [(0, -side % BLOCK) for side in image.shape], "edge")
+    rows, columns = (side // CELL for side in image.shape)
+    return image.reshape(rows, CELL, columns, CELL).swapaxes(1, 2).reshape(rows, columns, -1)
 
 
-def by_pixel(cells: np.ndarray, shape: Shape) -> np.ndarray:
-    """The inverse of `by_cell`, for an image of this `shape`."""
-    image = _runs(cells).swapaxes(1, 2).copy().view(cells.dtype).reshape(CELL * len(cells), -1)
-    return image[: shape[0], : shape[1]]
+def by_pixel(cells: Array, shape: Shape) -> Array:
+    """The inverse of `by_cell`, for a batch of images of this `shape`."""
+    count, rows, columns, _ = cells.shape
+    images = cells.reshape(count, rows, columns, CELL, CELL).swapaxes(2, 3).reshape(count, CELL * rows, -1)
+    return images[:, : shape[0], : shape[1]]
 
 
-def _runs(array: np.ndarray) -> np.ndarray:
-    """Each run of `CELL` values as one item, which NumPy moves at once."""
-    return array.view(f"V{CELL * array.itemsize}")
+def gather(frame: Array, prediction: Prediction, motion: Array, contrast: Array, new_footage: Array) -> Evidence:
+    """Compare an (h, w, 3) uint8 frame with its background.
+
+    Differences are scaled by the frame's `contrast_gain` and by the place's noise, so that haze and darkness change
+    little. In `new_footage` the place that an object has left is foreground too.
+    """
+    own, model = (_opponent(by_cell(_words(image))) for image in (frame, prediction.background))
+
+    def padded(cells: Array) -> Array:
+        cells = cells.reshape(*cells.shape[:2], -1)
+        more = [(0, own[0].shape[axis] - cells.shape[axis]) for axis in (0, 1)]
+        return jnp.pad(cells, [*more, (0, 0)]).astype(np.float32)
+
+    inside, trust, noise = (
+        padded(jnp.ones(motion.shape[:2])),
+        padded(prediction.trust),
+        padded(prediction.noise) / 4 + 1,
+    )
+    known = (trust > 0).astype(np.float32)
+    brightness, expected = own[0] @ _MEAN, model[0] @ _MEAN
+    level = _average(brightness, inside)
+    colour = [contrast * (own[0] - level) / 64, _bounded(contrast * own[1], 40), _bounded(contrast * own[2], 40)]
+
+    chroma = 0.7 * ((own[1] - model[1]) ** 2 + (own[2] - model[2]) ** 2)
+    distance = jnp.sqrt((own[0] - model[0]) ** 2 + chroma)
+    # A shadow scales all three channels alike.
+    dimming = (own[0] + 8) / (model[0] + 8)
+    hue = jnp.sqrt((own[1] - dimming * model[1]) ** 2 + (own[2] - dimming * model[2]) ** 2)
+    fine = [
+        *colour,
+        known * _bounded(own[0] - model[0], (10 + 0.15 * model[0]) / contrast),
+        known * _bounded(contrast * hue, 12),
+        known * _bounded(distance, 4 * noise),
+        known * _bounded(contrast * distance, 25),
+        colour_log_likelihood_ratio(colour, padded(features.moving_share(motion)), inside),
+    ]
+
+    # A shadow keeps the texture. Where an object has left, the edges are the background's and not the frame's.
+    textures = own[0] - brightness, model[0] - expected
+    variances = [(textures[a] * textures[b]) @ _MEAN for a, b in ((0, 0), (1, 1), (0, 1))]
+    deviations = [jnp.sqrt(variance + 1) for variance in variances[:2]]
+    shift, explained = _parallax(brightness[..., 0], jnp.where(known > 0, expected, brightness)[..., 0])
+    frame_noise = jnp.exp(_average(jnp.log(distance @ _MEAN + 1), known))
+    whole = [new_footage * 2.0, _bounded(contrast * frame_noise, 8), jnp.log(contrast), level / 64 - 2]
+    coarse = [
+        padded(motion) / 64,
+        _bounded(contrast * noise, 8),
+        trust / 128,
+        known * _bounded(shift[..., None], 2),
+        inside,
+        known * explained[..., None],
+        _bounded(contrast * deviations[0], 10),
+        known * _bounded(contrast * deviations[1], 10),
+        known * 2 * variances[2] / (deviations[0] * deviations[1]),
+        inside * jnp.stack(whole),
+    ]
+    return Evidence(fine, jnp.concatenate(coarse, -1))
 
 
-def likeness(frame: np.ndarray, foreground: np.ndarray) -> np.ndarray:
-    """uint8: 128 plus 24 times the log-ratio of each colour's frequency on and off a coarse, soft `foreground`."""
-    luma, red, blue = map(cv2.LUT, cv2.split(cv2.cvtColor(frame, cv2.COLOR_RGB2YCrCb)), _BIN_OFFSETS)
-    bins = luma + red + blue
-    some = bins[::2, ::2].astype(np.intp)
-    weights = resize(foreground, some.shape).ravel()
-    counts = np.array([np.bincount(some.ravel(), share**2, _BINS**3) for share in (weights, 1 - weights)], np.float32)
-    counts = _SPREAD @ (_SPREAD @ counts.reshape(-1, _BINS, _BINS) @ _SPREAD).reshape(2, _BINS, -1)
-    on, off = counts.reshape(2, -1) / (counts.sum((1, 2))[:, None] + 20) + 1e-4
-    return np.clip(128 + 24 * np.log(on / off), 0, 255).astype(np.uint8).take(bins)
+def colour_log_likelihood_ratio(colour: list[Array], foreground: Array, inside: Array) -> Array:
+    """How much more common each pixel's colour is on the soft, coarse `foreground` than off it.
+
+    `colour` is three (h, w, 16) planes from -2 to 2, and only cells that are `inside` count.
+    """
+    luma, red, blue = (jnp.clip(4 * plane + _BINS / 2, 0, _BINS - 1).astype(np.int32) for plane in colour)
+    bins = (luma * _BINS + red) * _BINS + blue
+    weights = jnp.tile(jnp.concatenate([foreground**2, (1 - foreground) ** 2], -1) * inside, 2).reshape(-1, 2)
+    counts = jnp.zeros((_BINS**3, 2), np.float32)
+    counts = counts.at[bins[..., 5::5][..., :2].ravel()].add(
+        weights, mode="promise_in_bounds", wrap_negative_indices=False
+    )
+    spread = jnp.asarray(_SPREAD)
+    counts = spread @ (spread @ counts.T.reshape(-1, _BINS, _BINS) @ spread).reshape(2, _BINS, -1)
+    on, off = counts.reshape(2, -1) / (counts.sum((1, 2))[:, None] + 10) + 1e-4
+    table = jnp.clip(0.375 * jnp.log(on / off), -2, 2)
+    return table.at[bins].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _parallax(frame: Array, background: Array) -> tuple[Array, Array]:
+    """One Lucas-Kanade step between two coarse images: its length in pixels, and the share of the error it explains."""
+    middle = jnp.pad((frame + background) / 2, 1, "edge")
+    across, down, error = (
+        (middle[1:-1, 2:] - middle[1:-1, :-2]) / 2,
+        (middle[2:, 1:-1] - middle[:-2, 1:-1]) / 2,
+        frame - background,
+    )
+    products = jnp.stack([across * across, across * down, down * down, across * error, down * error, error * error])
+    rows, columns = (np.abs(np.subtract.outer(*[np.arange(side)] * 2)) for side in frame.shape)
+    window = [np.maximum(3 - apart, 0).astype(np.float32) / 9 for apart in (rows, columns)]
+    xx, xy, yy, xe, ye, ee = window[0] @ products @ window[1]
+    xx, yy = xx + 0.02 * (xx + yy) + 1, yy + 0.02 * (xx + yy) + 1
+    u, v = (yy * xe - xy * ye) / (xx * yy - xy**2), (xx * ye - xy * xe) / (xx * yy - xy**2)
+    return CELL * jnp.sqrt(u**2 + v**2), 2 * (u * xe + v * ye) / (ee + 1)
+
+
+def _words(image: Array) -> Array:
+    """One int32 for each RGB pixel. XLA has vector code for whole words in rows, but not for interleaved bytes."""
+    red, green, blue = (image[..., channel].astype(np.int32) for channel in range(3))
+    return red | green << 8 | blue << 16
+
+
+def _opponent(words: Array) -> tuple[Array, Array, Array]:
+    red, green, blue = ((words >> shift & 255).astype(np.float32) for shift in (0, 8, 16))
+    return (red + 2 * green + blue) / 4, red - green, blue - (red + green) / 2
+
+
+def _bounded(value: Array, middle: float | Array) -> Array:
+    """From -2 to 2, and 1 at `middle`."""
+    return 2 * value / (jnp.abs(value) + middle)
+
+
+def _average(values: Array, weights: Array) -> Array:
+    return (values * weights).sum() / (weights.sum() + 1e-3)

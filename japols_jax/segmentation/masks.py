@@ -1,97 +1,115 @@
-"""From log-odds to a mask that holds steady over time and follows the edges of the input frame."""
+"""From logits to masks that hold steady over time and follow the edges of the input frame."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, pairwise
 
 import cv2
 import numpy as np
 
 from japols_jax.config import ForegroundConfig
 from japols_jax.geometry.boxes import cover, grown
-from japols_jax.geometry.homography import pixel_grid, resizing, translation
-from japols_jax.imaging.resampling import resample, resize
+from japols_jax.geometry.homography import CELL, pixel_grid, resizing, translation
+from japols_jax.imaging.flow import optical_flow
+from japols_jax.imaging.guided import guided_upsample
+from japols_jax.imaging.resampling import displaced, remap, resample, resize
 from japols_jax.imaging.views import View
-from japols_jax.segmentation import motion
-from japols_jax.tracking.poses import Tracked
+from japols_jax.motion.features import positions_in
+from japols_jax.segmentation.segmenting import Segmented
+from japols_jax.streams import Map, windows
+from japols_jax.tracking.poses import FramePose, Tracked, linked, other_from_frame
 
 SAME_PIXEL = 5.0
-"""The difference in grey levels at which a neighbouring frame's pixel has half a vote."""
+"""The difference in grey levels at which a neighbouring frame's pixel has half the weight."""
 FLAT = 50.0
 """The colour variance below which a neighbourhood has no edge to follow."""
 _SPARE = 60_000
 """Input pixels that take about as long to outline as one more box."""
+_SIMILARITY = (1 / (1 + (np.arange(256) / SAME_PIXEL) ** 2)).astype(np.float32)
 
 
 @dataclass(frozen=True)
-class Judged:
-    frame: motion.Moving
-    log_odds: np.ndarray | None
-    """(h, w) float32; None for a frame in which the scene was not recognised."""
-    background: np.ndarray | None
-    """The projection on the subspaces, at the working size."""
+class Masked:
+    """A frame with its mask."""
+
+    tracked: Tracked
+    previous: FramePose | None
+    """The pose of the frame before."""
+    mask: np.ndarray
+    """bool, at the input's size."""
+    logits: np.ndarray | None
+    """(h, w) float32 at the working size, as they were thresholded."""
+    projection: np.ndarray | None
+    """The predicted background at the working size, unless the stride skipped the frame."""
 
 
-def outline(odds: np.ndarray | None, view: View, config: ForegroundConfig) -> np.ndarray:
+def make_masks(frames: Iterable[Segmented], config: ForegroundConfig, map: Map = map) -> Iterator[Masked]:
+    """The mask of every frame, those that the stride skipped included."""
+    reach = max(config.smoothing, 1)
+    return chain.from_iterable(map(partial(_masks, config), windows(frames, reach, reach)))
+
+
+def _masks(config: ForegroundConfig, window: tuple[list[Segmented], Segmented, list[Segmented]]) -> list[Masked]:
+    def masked(
+        frame: Tracked, previous: FramePose | None, logits: np.ndarray | None, projection: np.ndarray | None
+    ) -> Masked:
+        return Masked(frame, previous, threshold(logits, frame.view, config), logits, projection)
+
+    earlier, own, later = window
+    frames = [own.frame.tracked, *own.frame.followers]
+    previous = [earlier[0].frame.tracked, *earlier[0].frame.followers][-1].pose if earlier else None
+    logits = smooth_over_time(own, earlier[: config.smoothing] + later[: config.smoothing])
+    results = [masked(frames[0], previous, logits, np.asarray(own.prediction.background) if own.prediction else None)]
+    for position, (last, frame) in enumerate(pairwise(frames), 1):
+        next_is_nearer = 2 * position > len(frames) and later and linked(later[0].frame.tracked.pose, frame.pose)
+        results.append(masked(frame, last.pose, propagate(later[0] if next_is_nearer else own, frame), None))
+    return results
+
+
+def threshold(logits: np.ndarray | None, view: View, config: ForegroundConfig) -> np.ndarray:
     """The boolean mask at the input's size."""
     result = np.zeros(view.full.shape[:2], bool)
-    if odds is None:
+    if logits is None:
         return result
-    odds = odds - np.float32(10 * (0.5 - config.sensitivity))
-    odds[view.usable == 0] = -10
+    logits = logits - np.float32(10 * (0.5 - config.sensitivity))
+    logits[view.usable == 0] = -10
     if not config.snap_edges:
-        return resize(odds, result.shape) > 0
+        return resize(logits, result.shape) > 0
     # Only what may be foreground needs work at the input's size.
-    scales, full_from_small = np.divide(result.shape, odds.shape), resizing(odds.shape, result.shape)
-    for box in cover(cv2.dilate((odds > -0.5).view(np.uint8), None, iterations=2), round(_SPARE / scales.prod())):
+    scales, full_from_small = np.divide(result.shape, logits.shape), resizing(logits.shape, result.shape)
+    for box in cover(cv2.dilate((logits > -0.5).view(np.uint8), None, iterations=2), round(_SPARE / scales.prod())):
         rows, columns = (
             slice(round(span.start * scale), round(span.stop * scale)) for span, scale in zip(box, scales, strict=True)
         )
         near = grown(box, 3)
         matrix = translation(-columns.start, -rows.start) @ full_from_small @ translation(near[1].start, near[0].start)
-        result[rows, columns] = _guided(odds[near], view.colour[near], view.full[rows, columns], matrix) > 0
+        values, full = logits[near].clip(-4, 4), view.full[rows, columns]
+        result[rows, columns] = guided_upsample(values, view.colour[near], full, matrix, radius=1, epsilon=FLAT) > 0
     return result
 
 
-def borrowed(judged: Judged, frame: Tracked) -> np.ndarray | None:
-    """The log-odds of a skipped frame, taken from a judged neighbour along the flow between them."""
-    if judged.log_odds is None:
+def propagate(source: Segmented, frame: Tracked) -> np.ndarray | None:
+    """The logits of a skipped frame, taken from a neighbour along the flow between them."""
+    if source.logits is None:
         return None
-    source, grey = judged.frame.tracked, frame.view.grey
-    matrix = motion.other_from_frame(source.pose, frame.pose)
-    flow = motion.optical_flow(grey, resample(source.view.grey, matrix, grey.shape), 1)
-    return motion.remap(resample(judged.log_odds, matrix, grey.shape), motion.displaced(flow, grey.shape))
+    other, grey = source.frame.tracked, frame.view.grey
+    matrix = other_from_frame(other.pose, frame.pose)
+    flow = optical_flow(grey, resample(other.view.grey, matrix, grey.shape), 1)
+    return remap(resample(source.logits, matrix, grey.shape), displaced(flow, grey.shape))
 
 
-def steadied(judged: Judged, neighbours: list[Judged]) -> np.ndarray | None:
-    """Average the log-odds along the flow, wherever the flow really leads to the same pixel."""
-    odds = judged.log_odds
-    if odds is None or not neighbours:
-        return odds
-    total, weight, grey = odds.copy(), np.ones_like(odds), judged.frame.tracked.view.grey
-    votes = (1 / (1 + (np.arange(256) / SAME_PIXEL) ** 2)).astype(np.float32)
+def smooth_over_time(own: Segmented, neighbours: list[Segmented]) -> np.ndarray | None:
+    """Average the logits along the flow, wherever the flow really leads to the same pixel."""
+    if own.logits is None or not neighbours:
+        return own.logits
+    total, weights, grey = own.logits.copy(), np.ones_like(own.logits), own.frame.tracked.view.grey
     for other in neighbours:
-        cells = motion.positions_in(other.frame.tracked, judged.frame)
-        if cells is not None and other.log_odds is not None:
-            positions = motion.displaced((cells - pixel_grid(cells.shape[:2])) * motion.CELL, odds.shape)
-            unlike = cv2.absdiff(motion.remap(other.frame.tracked.view.grey, positions, cv2.INTER_NEAREST), grey)
-            vote = cv2.LUT(cv2.blur(unlike, (3, 3)), votes)
-            cv2.accumulateProduct(vote, motion.remap(other.log_odds, positions, cv2.INTER_NEAREST), total)
-            weight += vote
-    return total / weight
-
-
-def _guided(odds: np.ndarray, colour: np.ndarray, full: np.ndarray, full_from_small: np.ndarray) -> np.ndarray:
-    """Fit the log-odds locally as a linear function of colour, and evaluate that at full size: a guided filter.
-
-    Along an edge colours lie on a line, so the covariance's trace stands in for the matrix.
-    """
-    odds, planes = np.clip(odds, -4, 4), [plane.astype(np.float32) - 128 for plane in cv2.split(colour)]
-    mean_odds, *means = (cv2.blur(plane, (3, 3)) for plane in (odds, *planes))
-    variance = cv2.blur(sum(plane**2 for plane in planes), (3, 3)) - sum(mean**2 for mean in means) + FLAT
-    slopes = [
-        (cv2.blur(plane * odds, (3, 3)) - mean * mean_odds) / variance
-        for plane, mean in zip(planes, means, strict=True)
-    ]
-    offset = mean_odds - sum(slope * (mean + 128) for slope, mean in zip(slopes, means, strict=True))
-    fitted = resample(cv2.blur(cv2.merge([*slopes, offset]), (3, 3)), np.linalg.inv(full_from_small), full.shape[:2])
-    terms = cv2.multiply(fitted, cv2.cvtColor(full, cv2.COLOR_RGB2RGBA), dtype=cv2.CV_32F)
-    return cv2.transform(terms, np.array([[1, 1, 1, 1 / 255]]))
+        cells = positions_in(other.frame.tracked, own.frame)
+        if cells is not None and other.logits is not None:
+            positions = displaced((cells - pixel_grid(cells.shape[:2])) * CELL, grey.shape)
+            unlike = cv2.absdiff(remap(other.frame.tracked.view.grey, positions, cv2.INTER_NEAREST), grey)
+            weight = cv2.LUT(cv2.blur(unlike, (3, 3)), _SIMILARITY)
+            cv2.accumulateProduct(weight, remap(other.logits, positions, cv2.INTER_NEAREST), total)
+            weights += weight
+    return total / weights

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from japols_jax.subspaces.settings import PolsConfig
+from japols_jax.config import PolsConfig
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from japols_jax.imaging.robust import geman_mcclure
 from japols_jax.subspaces.subspace import divide, matmul
 
 _ROUNDS = 4
@@ -44,9 +45,9 @@ def robust_fit(difference: Array, basis: Array, weight: Array, spread: Array, no
     def refit(index: Array, coefficients: Array) -> Array:
         error = jnp.mean(_residual(difference, basis, coefficients) ** 2, axis=0)
         tolerance = _INLIER_DEVIATIONS**2 * (noise**2 + variation * 0.1 ** index.astype(noise.dtype))
-        trust = weight / (1 + error / tolerance) ** 2
-        agreement = divide(trust.sum(), weight.sum())
-        ridge = noise**2 / (_INDEPENDENT_PIXELS * (agreement * spread) ** 2 + 1e-6)
+        trust = weight * geman_mcclure(error / tolerance)
+        inlier_ratio = divide(trust.sum(), weight.sum())
+        ridge = noise**2 / (_INDEPENDENT_PIXELS * (inlier_ratio * spread) ** 2 + 1e-6)
         limit = _MOST_SPREADS * spread
         return jnp.clip(least_squares(difference, basis, trust, ridge), -limit, limit)
 

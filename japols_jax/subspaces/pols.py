@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from japols_jax.runtime.devices import each, on_cpu
+from japols_jax.config import PolsConfig
+from japols_jax.runtime.devices import each
 from japols_jax.subspaces.domains import domain_corners, domain_shape, fades, sample_pixels
 from japols_jax.subspaces.fitting import least_squares, robust_fit, spread_and_noise
 from japols_jax.subspaces.pcp import pcp
 from japols_jax.subspaces.rpca import denoising_rpca
-from japols_jax.subspaces.settings import PolsConfig
 from japols_jax.subspaces.subspace import divide
 from japols_jax.subspaces.tga import tga
 
@@ -57,7 +57,7 @@ def learn(canvases: np.ndarray, seen: np.ndarray, config: PolsConfig) -> LocalSu
     one, domains that lack frames are left out. Runs on the host, so not under `jit`.
     """
     canvases, seen = np.asarray(canvases), np.asarray(seen)
-    _check(canvases, seen, "(n, H, W, 3)", 4)
+    _check(canvases, seen)
     shape, corners = domain_shape(seen.shape[1:], config), domain_corners(seen.shape[1:], config)
     if config.learner == "auto":
         config = replace(config, learner="rpca" if seen.any((1, 2)).sum() < _LEAST_FRAMES_FOR_TGA else "tga")
@@ -85,29 +85,37 @@ def learn(canvases: np.ndarray, seen: np.ndarray, config: PolsConfig) -> LocalSu
     _fill_with_average(mean_image, known & ~blended, canvases, seen)
     for image, mask, window in zip(images, learnt, windows, strict=True):
         cv2.copyTo(mean_image[window], (~mask).view(np.uint8), image)
-    return LocalSubspaces(*jax.device_put([mean_image, known, corners, *parts]))
+    return LocalSubspaces(*map(jnp.asarray, [mean_image, known, corners, *parts]))
+
+
+def fitting_points(subspaces: LocalSubspaces) -> tuple[Array, Array]:
+    """x and y, each (domains, m) int32: the pixels of the canvas on which `project` fits a frame."""
+    _, h, w3 = subspaces.means.shape
+    ys, xs = sample_pixels((h, w3 // 3), _FITTING_PIXELS)
+    return subspaces.corners[:, :1] + xs, subspaces.corners[:, 1:] + ys
 
 
 @partial(jax.jit, static_argnames="config")
-def project(subspaces: LocalSubspaces, canvas: Array, seen: Array, config: PolsConfig) -> Array:
-    """The (H, W, 3) uint8 background of an aligned (H, W, 3) uint8 frame, fitted where (H, W) `seen` is true.
+def project(subspaces: LocalSubspaces, pixels: Array, seen: Array, config: PolsConfig) -> Array:
+    """The (H, W, 3) uint8 background of a frame, from its (domains, m, 3) grey levels at the `fitting_points`.
 
-    Each domain that the frame covers is fitted alone and the fits are blended. Elsewhere the result is the mean image.
+    Each domain that the frame covers is fitted alone, where (domains, m) `seen` is true, and the fits are blended.
+    Elsewhere the result is the mean image.
     """
-    _check(canvas, seen, "(H, W, 3)", 3)
-    if canvas.shape != subspaces.mean_image.shape:
-        raise ValueError(f"expected a canvas of shape {subspaces.mean_image.shape}, as learnt, got {canvas.shape}")
-    (height, width), (_, k, h, w3) = seen.shape, subspaces.bases.shape
+    (height, width), (_, k, h, w3) = subspaces.known.shape, subspaces.bases.shape
+    x, y = fitting_points(subspaces)
+    if (pixels.shape, seen.shape) != ((*x.shape, 3), x.shape):
+        raise ValueError(
+            f"expected pixels and a mask at the {x.shape} fitting points, got {pixels.shape}, {seen.shape}"
+        )
     ys, xs = sample_pixels((h, w3 // 3), _FITTING_PIXELS)
     in_domain = ys * w3 + 3 * xs + _CHANNELS
-    in_canvas = (subspaces.corners[:, 1] * width + subspaces.corners[:, 0])[:, None] + (ys * width + xs)
-    covered = _take(seen.ravel(), in_canvas)
-    weights = (covered & _take(subspaces.known.ravel(), in_canvas)).astype(jnp.float32)
+    weights = (seen & _take(subspaces.known.ravel(), y * width + x)).astype(jnp.float32)
     down, across = fades((h, w3 // 3), config)
     fade = jnp.multiply(down[:, None], across.repeat(3))
 
     def fit(index: Array) -> Array:
-        frame = _take(canvas.ravel(), 3 * in_canvas[index] + _CHANNELS).astype(jnp.float32)
+        frame = pixels[index].T.astype(jnp.float32)
         difference = frame - _take(subspaces.means[index].ravel(), in_domain).astype(jnp.float32)
         basis = _take(subspaces.bases[index].reshape(k, -1), in_domain).astype(jnp.float32)
         basis *= subspaces.scales[index][:, None, None]
@@ -115,26 +123,22 @@ def project(subspaces: LocalSubspaces, canvas: Array, seen: Array, config: PolsC
             return robust_fit(difference, basis, weights[index], subspaces.spreads[index], subspaces.noise[index])
         return least_squares(difference, basis, weights[index])
 
-    # An accelerator fits all the domains at once. A CPU fits only those that the frame covers.
-    fits = jax.vmap(fit)(jnp.arange(len(covered))) if k and not on_cpu() else None
-
     def add_domain(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         waiting, total, weight = state
         index = jnp.argmax(waiting)
         background = subspaces.means[index].astype(jnp.float32)
         if k:
-            coefficients = fit(index) if fits is None else fits[index]
-            for component, amount in enumerate(coefficients * subspaces.scales[index]):
+            for component, amount in enumerate(fit(index) * subspaces.scales[index]):
                 background += amount * subspaces.bases[index, component].astype(jnp.float32)
         corner = subspaces.corners[index, 1], 3 * subspaces.corners[index, 0]
         return waiting.at[index].set(False), _add_at(total, fade * background, corner), _add_at(weight, fade, corner)
 
     # Without a threshold even a wholly hidden domain takes part, with its mean, so that it leaves no seam.
-    qualifies = (covered.mean(1, dtype=jnp.float32) > config.projection_coverage) | (config.projection_coverage == 0)
+    qualifies = (seen.mean(1, dtype=jnp.float32) > config.projection_coverage) | (config.projection_coverage == 0)
     empty = jnp.zeros((height, 3 * width), jnp.float32)
     _, total, weight = lax.while_loop(lambda state: state[0].any(), add_domain, (qualifies, empty, empty))
     return jnp.where(
-        weight.reshape(canvas.shape) > 0, _bytes(total / weight).reshape(canvas.shape), subspaces.mean_image
+        weight.reshape(height, width, 3) > 0, _bytes(total / weight).reshape(height, width, 3), subspaces.mean_image
     )
 
 
@@ -227,11 +231,11 @@ def _fill_with_average(image: np.ndarray, missing: np.ndarray, canvases: np.ndar
     image[at] = np.rint(total / count)
 
 
-def _check(pixels: Array | np.ndarray, seen: Array | np.ndarray, shape: str, rank: int) -> None:
+def _check(pixels: np.ndarray, seen: np.ndarray) -> None:
     if pixels.dtype != np.uint8 or seen.dtype != bool:
         raise TypeError(f"expected uint8 pixels and a bool mask, got {pixels.dtype} and {seen.dtype}")
-    if pixels.ndim != rank or pixels.shape != (*seen.shape, 3) or not pixels.size:
-        raise ValueError(f"expected pixels {shape} and a mask without the 3, got {pixels.shape} and {seen.shape}")
+    if pixels.ndim != 4 or pixels.shape != (*seen.shape, 3) or not pixels.size:
+        raise ValueError(f"expected pixels (n, H, W, 3) and a mask without the 3, got {pixels.shape} and {seen.shape}")
 
 
 def _take(values: Array, indices: Array | np.ndarray) -> Array:

@@ -1,6 +1,5 @@
 """From the tracker's poses to the camera's final path: loops closed, gaps bridged, input pixels."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -9,7 +8,7 @@ import numpy as np
 from japols_jax.errors import InputError
 from japols_jax.geometry.homography import normalised
 from japols_jax.results import Pose
-from japols_jax.runtime.spill import SpillFile
+from japols_jax.streams import Store, in_memory
 from japols_jax.tracking.loops import KeyframeGraph
 from japols_jax.tracking.poses import FramePose, Tracked
 
@@ -20,22 +19,20 @@ LONGEST_BRIDGE = 15
 class CameraPath:
     """Collects a clip's poses as they stream past."""
 
-    def __init__(self, close_loops: bool) -> None:
+    def __init__(self, close_loops: bool, store: Store = in_memory) -> None:
         self.size = self.shape = (0, 0)
         self._poses: list[FramePose] = []
         self._graphs: dict[int, KeyframeGraph] = {}
-        self._shelf = SpillFile() if close_loops else None
+        self._close_loops, self._store = close_loops, store
 
-    def record(self, frames: Iterable[Tracked]) -> Iterator[Tracked]:
-        for frame in frames:
-            view, pose = frame.view, frame.pose
-            self.size, self.shape = view.full.shape[:2], view.shape
-            self._poses.append(pose)
-            if self._shelf and pose.scene_from_frame is not None:
-                graph = self._graphs.setdefault(pose.scene, KeyframeGraph(self._shelf))
-                if pose.is_keyframe or graph.is_due(view.index):
-                    graph.add(view, pose.scene_from_frame, pose.error)
-            yield frame
+    def add(self, frame: Tracked) -> None:
+        view, pose = frame.view, frame.pose
+        self.size, self.shape = view.full.shape[:2], view.shape
+        self._poses.append(pose)
+        if self._close_loops and pose.scene_from_frame is not None:
+            graph = self._graphs.setdefault(pose.scene, KeyframeGraph(self._store))
+            if pose.is_keyframe or graph.is_due(view.index):
+                graph.add(view, pose.scene_from_frame, pose.error)
 
     def finish(self) -> list[FramePose]:
         if len(self._poses) < FEWEST_FRAMES:

@@ -5,11 +5,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from japols_jax.geometry.homography import Shape, centre, lattice, normalised, overlap, transform_points
+from japols_jax.geometry.homography import (
+    Shape,
+    centre,
+    lattice,
+    normalised,
+    overlap,
+    transform_points,
+    unit_from_pixel,
+)
 from japols_jax.imaging.contrast import normalise_contrast
 from japols_jax.imaging.features import describe, homography_from_matches, match
 from japols_jax.imaging.views import View
-from japols_jax.runtime.spill import Spilled, SpillFile
+from japols_jax.streams import Store, Stored
 from japols_jax.tracking.registration import Registration, anchor, best_shift, register
 from japols_jax.tracking.tracker import SURE
 
@@ -30,8 +38,8 @@ Edge = tuple[int, int, np.ndarray, float]
 class KeyframeGraph:
     """One scene's keyframes, with the homographies measured between them."""
 
-    spill: SpillFile
-    greys: dict[int, Spilled] = field(default_factory=dict)
+    store: Store
+    greys: dict[int, Stored] = field(default_factory=dict)
     """By frame index."""
     chain: list[np.ndarray] = field(default_factory=list)
     """Each keyframe's `scene_from_frame` as tracked."""
@@ -55,13 +63,13 @@ class KeyframeGraph:
         self.adrift = count > 0
         for old in self._revisited(estimate, view.shape):
             measured = _measure(
-                list(self.greys.values())[old].get(), view, np.linalg.solve(self.estimates[old], estimate)
+                np.asarray(list(self.greys.values())[old]), view, np.linalg.solve(self.estimates[old], estimate)
             )
             if measured is not None:
                 self.edges.append((old, count, measured.anchor_from_frame, measured.error))
                 estimate = self.estimates[old] @ measured.anchor_from_frame
                 self.adrift = False
-        self.greys[view.index] = self.spill.put(view.grey)
+        self.greys[view.index] = self.store(view.grey)
         self.chain.append(scene_from_frame)
         self.estimates = np.concatenate([self.estimates, estimate[None]])
 
@@ -97,7 +105,7 @@ def _measure(old: np.ndarray, view: View, predicted: np.ndarray) -> Registration
 
 def adjust(poses: np.ndarray, edges: list[Edge], shape: Shape) -> np.ndarray:
     """The poses that best agree with the measured `i_from_j`, in pixels, by Gauss-Newton. The first stays put."""
-    unit = np.array([[max(shape) / 2, 0, centre(shape)[0]], [0, max(shape) / 2, centre(shape)[1]], [0, 0, 1]])
+    unit = np.linalg.inv(unit_from_pixel(shape))
     generators = unit @ np.eye(9)[:8].reshape(8, 3, 3) @ np.linalg.inv(unit)
     i, j, measured, errors = (np.array(column) for column in zip(*edges, strict=True))
     points = lattice(shape, 3)

@@ -16,9 +16,10 @@ from japols_jax.geometry.homography import (
     rescaled,
     transform_points,
     translation,
+    unit_from_pixel,
 )
 from japols_jax.imaging.resampling import resample, resize
-from japols_jax.imaging.robust import median
+from japols_jax.imaging.robust import geman_mcclure, median
 
 CELLS = 360
 """An anchor has one point in each of about this many cells, so that area weights and not texture."""
@@ -140,21 +141,20 @@ def _fit_homography(
     sources: np.ndarray, targets: np.ndarray, weights: np.ndarray, residuals: np.ndarray, shape: Shape
 ) -> np.ndarray:
     """`target_from_source` by reweighted least squares, with a scale that shrinks to the inliers' own noise."""
-    unit = max(shape) / 2
-    unit_from_pixel = np.diag([1 / unit, 1 / unit, 1]) @ translation(*-centre(shape))
-    source, target = ((points - centre(shape)).T / unit for points in (sources, targets))
+    unit = unit_from_pixel(shape)
+    source, target = (transform_points(unit, points).T for points in (sources, targets))
     design = np.zeros((8, 2, len(sources)))
     design[:2, 0] = design[3:5, 1] = source
     design[2, 0] = design[5, 1] = 1
     design[6:] = -source[:, None] * target
     rows, target, scale = design.reshape(8, -1), target.reshape(-1, 1), TOLERANCE
     for _ in range(6):
-        weighted = (design * (weights / (1 + (residuals / scale) ** 2) ** 2)).reshape(8, -1)
+        weighted = (design * (weights * geman_mcclure((residuals / scale) ** 2))).reshape(8, -1)
         entries = cv2.solve(weighted @ rows.T + scale**2 * _PRIOR, weighted @ target)[1]
-        residuals = unit * length((rows.T @ entries - target).reshape(2, -1))
+        residuals = length((rows.T @ entries - target).reshape(2, -1)) / unit[0, 0]
         near = residuals[residuals < 2 * scale]
         scale = min(max(2.5 * median(near), 0.1), TOLERANCE) if len(near) else TOLERANCE
-    return normalised(np.linalg.inv(unit_from_pixel) @ np.append(entries, 1).reshape(3, 3) @ unit_from_pixel)
+    return normalised(np.linalg.inv(unit) @ np.append(entries, 1).reshape(3, 3) @ unit)
 
 
 def best_shift(fixed: np.ndarray, grey: np.ndarray) -> tuple[np.ndarray, float]:

@@ -12,18 +12,16 @@ import numpy as np
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from japols_jax.background.samples import Sample
+from japols_jax.config import RelocalisationConfig
 from japols_jax.errors import InputError
 from japols_jax.geometry.homography import Shape, lattice, magnification, transform_points
 from japols_jax.geometry.lie import aff2_exp, aff2_log
 from japols_jax.imaging.views import working_shape
-from japols_jax.locating.settings import RelocalisationConfig
-from japols_jax.model import Model, Regressor
+from japols_jax.model import Model, Regressor, Sample
 from japols_jax.progress import Progress
-from japols_jax.runtime.spill import SpillFile
 from japols_jax.runtime.training import Checkpoint, train
 from japols_jax.tracking.regressor.pretrained import starting_weights
-from japols_jax.tracking.regressor.regressing import PoseNetwork, Weights, network_input, thumbnail, unit_from_pixel
+from japols_jax.tracking.regressor.regressing import PoseNetwork, Weights, network_input, pose_units, thumbnail
 
 LEARNING_RATE = 1e-3
 KNEE = 0.2
@@ -53,11 +51,11 @@ class Examples:
     """The samples under random affine maps A: the picture x ∘ A, labelled log(A⁻¹ T), T being `frame_from_plane`."""
 
     def __init__(self, model: Model, config: RelocalisationConfig) -> None:
-        self.input_shape, self._batch, spill = working_shape(model.shape, config.lines), config.batch, SpillFile()
+        self.input_shape, self._batch = working_shape(model.shape, config.lines), config.batch
         planes, poses = zip(*(_affine_poses(samples, model.shape) for samples in model.samples), strict=True)
         self.scene_from_plane, self.frame_from_plane = np.stack(planes), np.concatenate(poses)
         samples = (sample for scene in model.samples for sample in scene)
-        self._thumbnails = [spill.put(thumbnail(sample.colour.get(), self.input_shape)) for sample in samples]
+        self._thumbnails = [thumbnail(np.asarray(sample.colour), self.input_shape) for sample in samples]
 
     def batch_at(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(step)
@@ -74,20 +72,20 @@ class Examples:
 
     def _altered(self, index: int, random: np.random.Generator) -> np.ndarray:
         """A sample under patches from elsewhere. Without them the network steers by a parked car, which then leaves."""
-        picture = self._thumbnails[index].get()
+        picture = self._thumbnails[index].copy()
         for other in random.integers(len(self._thumbnails), size=_PATCHES):
             size = (random.uniform(0.1, 0.4, 2) * picture.shape[:2]).astype(int)
             here, there = (
                 tuple(map(slice, at, at + size)) for at in random.integers(picture.shape[:2] - size, size=(2, 2))
             )
-            picture[here] = self._thumbnails[other].get()[there]
+            picture[here] = self._thumbnails[other][there]
         return picture
 
 
 def _affine_poses(samples: Sequence[Sample], shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     """The middle sample's plane, and the affine `frame_from_plane` nearest to each pose: exact in the paper's chart."""
     middle = samples[len(samples) // 2].scene_from_frame
-    unit = unit_from_pixel(shape)
+    unit = pose_units(shape)
     middle_from_frames = np.linalg.solve(middle, [sample.scene_from_frame for sample in samples])
     points = transform_points(unit, lattice(shape, 4))
     targets = transform_points(unit @ middle_from_frames, lattice(shape, 4))

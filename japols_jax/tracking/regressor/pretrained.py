@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from japols_jax.config import RelocalisationConfig
 from japols_jax.errors import InputError
-from japols_jax.locating.settings import RelocalisationConfig
 from japols_jax.tracking.regressor.regressing import Weights, weight_shapes
 
 RESNET_REPOSITORY = "timm/resnet18.a1_in1k"

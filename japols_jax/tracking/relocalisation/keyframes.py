@@ -6,12 +6,12 @@ from itertools import chain
 
 import numpy as np
 
-from japols_jax.background.samples import Sample
 from japols_jax.geometry.homography import resizing, transform_points
-from japols_jax.imaging.features import Features, describe, homography_from_matches
+from japols_jax.imaging.features import Features, describe, homography_from_matches, match_exactly
 from japols_jax.imaging.resampling import resize
 from japols_jax.imaging.views import View, working_shape
-from japols_jax.tracking.relocalisation.landmarks import LEAST_CLEAN, Guess, Landmarks, Match, remoteness
+from japols_jax.model import Sample
+from japols_jax.tracking.relocalisation.landmarks import Guess, Landmarks, Match, landmark_image, remoteness
 
 SPACING = 0.25
 """Every sample has a keyframe within this `remoteness`."""
@@ -19,7 +19,6 @@ FEATURES = 500
 GLANCE_LINES = 128
 BALLOT, ELECTED = 6, 2
 """Keyframes are described and voted on this many at a time, and the best of each ballot are tried."""
-_RATIO = 0.75
 
 
 class Keyframes:
@@ -38,7 +37,7 @@ class Keyframes:
             yield from self._landmarks.near(scene, pose, view.shape)
         features, keyframes = _glance(view), self._in_order(last)
         for start in range(0, len(keyframes) if len(features.points) else 0, BALLOT):
-            ballot = [(key, _match(features, self._features(key))) for key in keyframes[start : start + BALLOT]]
+            ballot = [(key, match_exactly(features, self._features(key))) for key in keyframes[start : start + BALLOT]]
             for key, matches in sorted(ballot, key=lambda entry: -len(entry[1][0]))[:ELECTED]:
                 if (key_from_frame := homography_from_matches(*matches)) is not None:
                     yield Guess(key, key.scene_from_frame @ key_from_frame)
@@ -69,19 +68,5 @@ def _glance(view: View) -> Features:
     return features._replace(points=transform_points(resizing(small, view.shape), features.points))
 
 
-def _match(a: Features, b: Features) -> tuple[np.ndarray, np.ndarray]:
-    """Lowe's ratio test by one matrix product, which for so few features is quicker than building FLANN's trees."""
-    if len(b.points) < 2:
-        return a.points[:0], b.points[:0]
-    these, those = a.descriptors.astype(np.float32), b.descriptors.astype(np.float32)
-    squared = these @ (-2 * those.T) + np.vecdot(those, those) + np.vecdot(these, these)[:, None]
-    rows, nearest = np.arange(len(these)), squared.argmin(1)
-    best = squared[rows, nearest]
-    squared[rows, nearest] = np.inf
-    distinct = best < _RATIO**2 * squared.min(1)
-    return a.points[distinct], b.points[nearest[distinct]]
-
-
 def _describe(sample: Sample) -> Features:
-    grey, clean = sample.grey_and_clean(LEAST_CLEAN)
-    return describe(grey, clean, FEATURES)
+    return describe(*landmark_image(sample), FEATURES)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from japols_jax.background.samples import Sample
 from japols_jax.geometry.homography import (
     Shape,
     coverage,
@@ -17,13 +17,15 @@ from japols_jax.geometry.homography import (
     transform_points,
 )
 from japols_jax.imaging.contrast import normalise_contrast
+from japols_jax.imaging.resampling import resize_mask
 from japols_jax.imaging.views import View
+from japols_jax.model import Sample
 from japols_jax.tracking.registration import TOLERANCE, WINDOW, Anchor, anchor, register
 
 LEAST_SHARED = 0.12
 """A frame is placed while this share of it lies in a sample, or this share of a sample in it."""
-LEAST_CLEAN = 40
-"""Above this `clean` level a part of a sample serves as a landmark, even if it is somewhat doubtful."""
+MOST_DOUBT = 2.5
+"""A part of a sample serves as a landmark up to this `Sample.doubt`."""
 FEWEST_WITNESSES = 20
 """Points of a sample that must be found where the homography puts them."""
 
@@ -89,6 +91,12 @@ class Landmarks:
         return Match(view, sample, sample.scene_from_frame @ sample_from_frame, found.inlier_ratio, found.error / zoom)
 
 
+def landmark_image(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """The sample in grey, and a uint8 mask of the parts that can serve as landmarks."""
+    grey = cv2.cvtColor(np.asarray(sample.colour), cv2.COLOR_RGB2GRAY)
+    return grey, resize_mask(sample.shows_background(MOST_DOUBT), grey.shape).view(np.uint8)
+
+
 def _anchor(sample: Sample) -> Anchor:
-    grey, clean = sample.grey_and_clean(LEAST_CLEAN)
-    return anchor(normalise_contrast(grey), clean)
+    grey, usable = landmark_image(sample)
+    return anchor(normalise_contrast(grey), usable)

@@ -6,9 +6,9 @@ from functools import cache
 import cv2
 import numpy as np
 
-from japols_jax.background.atlas import Atlas
 from japols_jax.imaging.features import Features, describe, homography_from_matches, match
 from japols_jax.imaging.views import View
+from japols_jax.model import Atlas
 from japols_jax.tracking.relocalisation.landmarks import Guess, Landmarks, Match, Proposer
 
 FEATURES_PER_FRAME = 1000
@@ -19,7 +19,7 @@ def proposer(atlas: Atlas, landmarks: Landmarks) -> Proposer:
 
     @cache
     def features(index: int) -> Features:
-        mean, known = (atlas.charts[index].subspaces[name].get() for name in ("mean_image", "known"))
+        mean, known = (np.asarray(atlas.charts[index].subspaces[name]) for name in ("mean_image", "known"))
         limit = FEATURES_PER_FRAME * known.sum() // np.prod(landmarks.shape)
         return describe(cv2.cvtColor(mean, cv2.COLOR_RGB2GRAY), known, limit)
 

@@ -26,9 +26,9 @@ def follows(last: Match, here: Match, step: np.ndarray | None) -> bool:
 
 def _movers_carry_on(last: Match, here: Match) -> bool:
     """In video an object overlaps its own last place. Where it does not, optical flow is of no use either."""
-    sample, clean = here.sample, here.sample.clean.get()
+    sample, clean = here.sample, here.sample.shows_background()
     scene_from_cells = sample.scene_from_frame @ resizing(clean.shape, sample.colour.shape)
-    shared, pictures = clean > 127, []
+    shared, pictures = clean, []
     for match in (last, here):
         small = resize(match.view.colour, tuple(side // 4 for side in match.view.shape))
         small_from_cells = resizing(match.view.shape, small.shape) @ np.linalg.solve(
@@ -36,7 +36,7 @@ def _movers_carry_on(last: Match, here: Match) -> bool:
         )
         pictures.append(resample(small, small_from_cells, clean.shape))
         shared &= resample(resize(match.view.usable, small.shape), small_from_cells, clean.shape, extend=False) > 250
-    scene = resize(sample.colour.get(), clean.shape)
+    scene = resize(np.asarray(sample.colour), clean.shape)
     exposure = match_exposure(pictures[1], scene, shared)
     before, now = (expose(picture, exposure) for picture in pictures)
 

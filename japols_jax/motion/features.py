@@ -1,7 +1,8 @@
-"""Maps of the motion that the camera does not explain, on a grid four times coarser than the working size."""
+"""Features of the motion that the camera does not explain, on a grid four times coarser than the working size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from japols_jax.geometry.homography import CELL, pixel_grid, rescaled
 from japols_jax.tracking.poses import Tracked, linked, other_from_frame
 
-# The channels of a frame's motion maps. All are int8, with 127 standing for 1.
+# The channels of a frame's motion features. All are int8, with 127 standing for 1.
 # A pair holds the measure against the near neighbour in time, then against the far one.
 NEAR_FLOW, FAR_FLOW = slice(0, 2), slice(2, 4)
 UNEXPLAINED = slice(4, 6)
@@ -23,13 +24,19 @@ FLOW_GAIN = slice(12, 14)
 CHANGE = slice(14, 18)
 """The lesser difference from the two neighbours, in each quarter of the cell."""
 CAMERA_SPEED, MOVING, CARRIED_FORWARDS, CARRIED_BACKWARDS = 18, 19, 20, 21
-CHANNELS = 22
+OFF_EPIPOLAR, ALONG_EPIPOLAR = 22, 23
+"""The far flow's components across and along its epipolar line. Parallax has only the second."""
+RIGIDITY = 24
+"""The same in every cell: how widely spread over the frame the flow is that follows those lines."""
+CHANNELS = 25
 
 
 @dataclass(frozen=True)
-class Moving:
+class MotionFeatures:
+    """A frame with its motion."""
+
     tracked: Tracked
-    maps: np.ndarray
+    channels: np.ndarray
     """(h/4, w/4, CHANNELS), zero where nothing could be measured."""
     followers: Sequence[Tracked] = ()
     """The frames after this one that a stride skips."""
@@ -43,17 +50,17 @@ def squash(pixels: np.ndarray) -> np.ndarray:
 _CELLS_A_FRAME = np.sinh(np.arange(256).astype(np.int8) * np.float32(5.8 / 127)) / (4 * CELL)
 
 
-def unsuspected(maps: np.ndarray) -> np.ndarray:
-    """uint8 on the coarse grid: 255 where no motion was found, falling to 1 on what moves."""
-    return 255 - maps[..., CARRIED_FORWARDS].view(np.uint8) - maps[..., CARRIED_BACKWARDS].view(np.uint8)
+def moving_share(channels: Any) -> Any:
+    """float32 on the coarse grid, from 0 to 1: how surely a cell moves. It takes NumPy and JAX arrays alike."""
+    return (channels[..., CARRIED_FORWARDS].astype(np.float32) + channels[..., CARRIED_BACKWARDS]) / 254
 
 
-def positions_in(other: Tracked, frame: Moving) -> np.ndarray | None:
+def positions_in(other: Tracked, frame: MotionFeatures) -> np.ndarray | None:
     """Where each cell of `frame` is in the coarse grid of `other`, by the camera's motion and its own."""
     if not linked(other.pose, frame.tracked.pose):
         return None
-    coarse, gap = frame.maps.shape[:2], other.view.index - frame.tracked.view.index
-    moved = pixel_grid(coarse) + cv2.LUT(frame.maps[..., NEAR_FLOW].view(np.uint8), _CELLS_A_FRAME * gap)
+    coarse, gap = frame.channels.shape[:2], other.view.index - frame.tracked.view.index
+    moved = pixel_grid(coarse) + cv2.LUT(frame.channels[..., NEAR_FLOW].view(np.uint8), _CELLS_A_FRAME * gap)
     return cv2.perspectiveTransform(
         moved, rescaled(other_from_frame(other.pose, frame.tracked.pose), other.view.shape, coarse)
     )

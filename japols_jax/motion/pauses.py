@@ -6,23 +6,29 @@ import cv2
 import numpy as np
 
 from japols_jax.imaging.resampling import resample
-from japols_jax.segmentation import motion
-from japols_jax.segmentation.motion import unsuspected
+from japols_jax.motion import features
+from japols_jax.motion.features import moving_share
 
 LONGEST_PAUSE = 600
 """Frames after which something that has stopped counts as part of the scene."""
-HELD = 0.75
-"""The suspicion on what rests: enough to rule a sample out, yet less than on what is seen to move."""
 
 
-def summarise(maps: np.ndarray) -> np.ndarray:
-    """What `suspicion` needs of a frame's motion maps: (3, h, w) uint8 planes of carried motion, motion and change."""
-    change = sum(maps[..., channel].astype(np.int16) for channel in range(motion.CHANGE.start, motion.CHANGE.stop))
-    return np.stack([255 - unsuspected(maps), 2 * maps[..., motion.MOVING].view(np.uint8), change > 4 * 55])
+def summarise(channels: np.ndarray) -> np.ndarray:
+    """What `resting` needs of the motion features: (3, h, w) uint8 planes of carried motion, motion and change."""
+    change = sum(
+        channels[..., channel].astype(np.int16) for channel in range(features.CHANGE.start, features.CHANGE.stop)
+    )
+    return np.stack(
+        [
+            (255 * moving_share(channels)).astype(np.uint8),
+            2 * channels[..., features.MOVING].view(np.uint8),
+            change > 4 * 55,
+        ]
+    )
 
 
-def suspicion(steps: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Iterator[np.ndarray]:
-    """Where, from 0 to 1, something moves or has come to rest, for frames in either order of time.
+def resting(steps: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Iterator[np.ndarray]:
+    """Where, from 0 to 1, something has come to rest, for frames in either order of time.
 
     Each step is a frame's summary and the coarse `last_from_frame` to the step before, or None after a break.
     """
@@ -33,7 +39,7 @@ def suspicion(steps: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Iterator
             memory = np.zeros((*present.shape, 3), np.float32)
         else:
             memory = resample(memory, last_from_frame, present.shape, extend=False)
-        recent, resting, waited = cv2.split(memory)
+        recent, paused, waited = cv2.split(memory)
         # What moved a moment ago has stopped if nothing moves near it now; otherwise it is only a mover's trail.
         busy = cv2.dilate((moving > 80) | changed, None, iterations=2) > 0
         stopped = cv2.morphologyEx(recent * ~busy, cv2.MORPH_OPEN, None)
@@ -42,11 +48,11 @@ def suspicion(steps: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Iterator
             recent * np.where(busy, np.float32(0.75), np.float32(0.85)),
         )
         # It sets off as a whole, so that someone passing in front does not release it.
-        stays = (_blob_share(resting, (moving > 80) | changed) < 0.5) & (waited < LONGEST_PAUSE)
+        stays = (_blob_share(paused, (moving > 80) | changed) < 0.5) & (waited < LONGEST_PAUSE)
         # Stretching about a half undoes the blur of resampling without moving the outline.
-        resting = np.maximum(np.clip(1.3 * resting - 0.15, 0, 1) * stays, stopped > 0.45)
-        memory = cv2.merge([recent, resting, cv2.dilate((waited + 1) * (resting > 0.5), None)])
-        yield np.maximum(present, HELD * cv2.dilate(resting, None, iterations=2))
+        paused = np.maximum(np.clip(1.3 * paused - 0.15, 0, 1) * stays, stopped > 0.45)
+        memory = cv2.merge([recent, paused, cv2.dilate((waited + 1) * (paused > 0.5), None)])
+        yield cv2.dilate(paused, None, iterations=2)
 
 
 def _blob_share(layer: np.ndarray, flag: np.ndarray) -> np.ndarray:

@@ -1,20 +1,30 @@
-"""Measuring a clip's motion maps: optical flow less the camera's, carried forwards and backwards in time."""
+"""Measuring a clip's motion features: optical flow less the camera's, carried forwards and backwards in time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 
 import cv2
 import numpy as np
 
 from japols_jax.config import ForegroundConfig
-from japols_jax.geometry.homography import Shape, centre, coarse_shape, inside, length, pixel_grid, resizing
+from japols_jax.geometry.homography import (
+    Shape,
+    centre,
+    coarse_shape,
+    inside,
+    length,
+    pixel_grid,
+    resizing,
+)
+from japols_jax.imaging.contrast import contrast_gain
+from japols_jax.imaging.flow import optical_flow
 from japols_jax.imaging.resampling import displaced, remap, resample, resize
-from japols_jax.imaging.robust import median
-from japols_jax.runtime.threads import in_parallel
-from japols_jax.segmentation import motion
-from japols_jax.segmentation.motion import Moving, positions_in, squash
-from japols_jax.streams import windows
-from japols_jax.tracking.poses import Tracked, linked
+from japols_jax.imaging.robust import geman_mcclure, median
+from japols_jax.motion import features
+from japols_jax.motion.features import MotionFeatures, positions_in, squash
+from japols_jax.motion.parallax import epipolar_components
+from japols_jax.streams import Map, Stored, windows
+from japols_jax.tracking.poses import Tracked, linked, other_from_frame
 
 FAR = 2
 """Flow is measured one frame back, for fast movers, and this many frames on, for slow ones."""
@@ -41,46 +51,61 @@ def grouped(frames: Iterable[Tracked], stride: int) -> Iterator[Group]:
         yield group
 
 
-def measure_motion(frames: Iterable[Tracked], config: ForegroundConfig) -> Iterator[Moving]:
-    """The motion maps of every `config.stride`-th frame, `FAR + CARRY` of those behind the input."""
-    return _carry(in_parallel(partial(_measure, config), windows(grouped(frames, config.stride), FAR + 1, FAR)))
+def measure_motion(frames: Iterable[Tracked], config: ForegroundConfig, map: Map = map) -> Iterator[MotionFeatures]:
+    """The motion features of every `config.stride`-th frame, `FAR + CARRY` of those behind the input."""
+    return _carry(map(partial(_measure, config), windows(grouped(frames, config.stride), FAR + 1, FAR)))
 
 
-def _measure(config: ForegroundConfig, window: tuple[list[Group], Group, list[Group]]) -> Moving:
+def recall_motion(
+    frames: Iterable[Tracked], stored: Sequence[Stored] | None, config: ForegroundConfig, map: Map = map
+) -> Iterator[MotionFeatures]:
+    """`measure_motion`, from the channels that an earlier pass over the same frames has `stored`, if it has."""
+    if stored is None:
+        return measure_motion(frames, config, map)
+    groups = zip(grouped(frames, config.stride), stored, strict=True)
+    return (MotionFeatures(group[0], np.asarray(channels), group[1:]) for group, channels in groups)
+
+
+def _measure(config: ForegroundConfig, window: tuple[list[Group], Group, list[Group]]) -> MotionFeatures:
     frame, *followers = window[1]
     earlier = [other for group in window[0] for other in group[::-1]][: FAR + 1]
     later = [other for group in (followers, *window[2]) for other in group][:FAR]
     coarse = coarse_shape(frame.view.shape)
-    planes = np.zeros((motion.CHANNELS, *coarse), np.float32)
+    planes = np.zeros((features.CHANNELS, *coarse), np.float32)
+    contrast = contrast_gain(frame.view.grey, frame.view.usable)
 
     def usable(other: Tracked) -> bool:
         return (
             config.motion
             and linked(other.pose, frame.pose)
-            and cv2.norm(other.view.grey, frame.view.grey, cv2.NORM_INF) > REPEAT
+            and cv2.norm(other.view.grey, frame.view.grey, cv2.NORM_INF) > REPEAT / contrast
         )
 
     near, far = (next(filter(usable, order), None) for order in (earlier + later, later[::-1] + earlier[::-1]))
     if near and far:
-        changes = [_compare(frame, other, planes, slot, config.flow_scale) for slot, other in enumerate((near, far))]
-        change = _brightness(resize(cv2.min(*changes), (2 * coarse[0], 2 * coarse[1])))
-        planes[motion.CHANGE] = change[::2, ::2], change[::2, 1::2], change[1::2, ::2], change[1::2, 1::2]
-        weights = ((np.sinh(planes[motion.UNEXPLAINED] * 5) - 2) / 3).clip(0, 1)
+        changes = [
+            _compare(frame, other, planes, slot, config.flow_scale, contrast) for slot, other in enumerate((near, far))
+        ]
+        change = _brightness(resize(cv2.min(*changes), (2 * coarse[0], 2 * coarse[1])), contrast)
+        planes[features.CHANGE] = change[::2, ::2], change[::2, 1::2], change[1::2, ::2], change[1::2, 1::2]
+        weights = ((np.sinh(planes[features.UNEXPLAINED] * 5) - 2) / 3).clip(0, 1)
         # Flow spills past an object's outline, where the camera's motion explains the picture better.
-        weights *= (0.3 + 5 * planes[motion.FLOW_GAIN]).clip(0, 1)
-        planes[motion.MOVING] = weights.sum(0) / np.maximum(planes[motion.MEASURED].sum(0), 1)
-    maps = np.rint(planes.clip(-1, 1) * 127).astype(np.int8)
-    return Moving(frame, np.ascontiguousarray(maps.transpose(1, 2, 0)), followers)
+        weights *= (0.3 + 5 * planes[features.FLOW_GAIN]).clip(0, 1)
+        planes[features.MOVING] = weights.sum(0) / np.maximum(planes[features.MEASURED].sum(0), 1)
+    channels = np.rint(planes.clip(-1, 1) * 127).astype(np.int8)
+    return MotionFeatures(frame, np.ascontiguousarray(channels.transpose(1, 2, 0)), followers)
 
 
-def _brightness(levels: np.ndarray) -> np.ndarray:
-    return np.log1p(levels.astype(np.float32) / 3) / 4.5
+def _brightness(levels: np.ndarray, contrast: float) -> np.ndarray:
+    return np.log1p(levels * np.float32(contrast / 3)) / 4.5
 
 
-def _compare(frame: Tracked, other: Tracked, planes: np.ndarray, slot: int, flow_scale: int) -> np.ndarray:
+def _compare(
+    frame: Tracked, other: Tracked, planes: np.ndarray, slot: int, flow_scale: int, contrast: float
+) -> np.ndarray:
     """Fill one neighbour's `planes`, and return how much each pixel differs from that neighbour."""
     grey, shape, coarse = frame.view.grey, frame.view.shape, planes.shape[1:]
-    matrix, gap = motion.other_from_frame(other.pose, frame.pose), other.view.index - frame.view.index
+    matrix, gap = other_from_frame(other.pose, frame.pose), other.view.index - frame.view.index
     seen = cv2.inRange(resample(other.view.usable, matrix, shape, extend=False) & frame.view.usable, 255, 255)
     aligned = resample(other.view.grey, matrix, shape)
     gain = (cv2.mean(grey, seen)[0] + 1) / (cv2.mean(aligned, seen)[0] + 1)
@@ -91,20 +116,24 @@ def _compare(frame: Tracked, other: Tracked, planes: np.ndarray, slot: int, flow
     moved = cv2.perspectiveTransform(cells, matrix)
     measured = (resize(seen, coarse) == 255) & inside(moved, shape)
     if np.count_nonzero(measured) > 0.05 * measured.size:
-        dense = motion.optical_flow(grey, aligned, flow_scale)
+        dense = optical_flow(grey, aligned, flow_scale)
         flow = _less_trend(np.array(cv2.split(resize(dense, coarse))), measured) * (measured * np.sign(np.float32(gap)))
         camera = np.array(cv2.split(moved - cells)) / gap
         distance, speed = length(flow), length(camera)
         # At the working size: a slow mover shows only in fine texture.
         error = cv2.absdiff(grey, remap(aligned, displaced(dense, shape)))
         before, after = (resize(image, coarse).astype(np.float32) for image in (change, error))
-        planes[motion.FAR_FLOW if slot else motion.NEAR_FLOW] = squash(flow if slot else flow / abs(gap))
-        planes[motion.UNEXPLAINED][slot] = np.arcsinh(distance / (median(distance[measured][::5]) + 0.06)) / 5
-        planes[motion.ALONG_CAMERA][slot] = squash((flow * camera).sum(0) / (speed + 0.3))
-        planes[motion.FLOW_ERROR][slot] = _brightness(after)
-        planes[motion.FLOW_GAIN][slot] = cv2.blur((before - after) / (before + after + 2), (3, 3))
-        planes[motion.MEASURED][slot] = measured
-        planes[motion.CAMERA_SPEED] = squash(speed)
+        planes[features.FAR_FLOW if slot else features.NEAR_FLOW] = squash(flow if slot else flow / abs(gap))
+        planes[features.UNEXPLAINED][slot] = np.arcsinh(distance / (median(distance[measured][::5]) + 0.06)) / 5
+        planes[features.ALONG_CAMERA][slot] = squash((flow * camera).sum(0) / (speed + 0.3))
+        planes[features.FLOW_ERROR][slot] = _brightness(after, contrast)
+        planes[features.FLOW_GAIN][slot] = cv2.blur((before - after) / (before + after + 2 / contrast), (3, 3))
+        planes[features.MEASURED][slot] = measured
+        planes[features.CAMERA_SPEED] = squash(speed)
+        if slot:
+            across, along, rigidity = epipolar_components(flow, measured)
+            planes[features.OFF_EPIPOLAR], planes[features.ALONG_EPIPOLAR] = squash(across), squash(along)
+            planes[features.RIGIDITY] = rigidity
     return change
 
 
@@ -121,18 +150,20 @@ def _less_trend(flow: np.ndarray, measured: np.ndarray) -> np.ndarray:
     trend = np.zeros((2, 6), np.float32)
     for _ in range(4):
         residuals = length(observed - trend @ design)
-        weighted = design / (1 + (residuals / (median(residuals) + 0.03)) ** 2) ** 2
+        weighted = design * geman_mcclure((residuals / (median(residuals) + 0.03)) ** 2)
         trend = cv2.solve(weighted @ design.T + np.eye(6, dtype=np.float32), weighted @ observed.T)[1].T
     return flow - (trend @ terms).reshape(flow.shape)
 
 
-def _carry(frames: Iterable[Moving]) -> Iterator[Moving]:
+def _carry(frames: Iterable[MotionFeatures]) -> Iterator[MotionFeatures]:
     """Average `MOVING` along each cell's path, once from the past and once from the future."""
 
-    def link(window: tuple[list[Moving], Moving, list[Moving]]) -> tuple[Moving, np.ndarray, list[np.ndarray | None]]:
+    def link(
+        window: tuple[list[MotionFeatures], MotionFeatures, list[MotionFeatures]],
+    ) -> tuple[MotionFeatures, np.ndarray, list[np.ndarray | None]]:
         earlier, frame, later = window
         positions = [positions_in(side[0].tracked, frame) if side else None for side in (earlier, later)]
-        return frame, frame.maps[..., motion.MOVING].astype(np.float32), positions
+        return frame, frame.channels[..., features.MOVING].astype(np.float32), positions
 
     def blend(own: np.ndarray, positions: np.ndarray | None, carried: np.ndarray | None) -> np.ndarray:
         return (
@@ -148,5 +179,8 @@ def _carry(frames: Iterable[Moving]) -> Iterator[Moving]:
             backwards = blend(own, in_next, backwards)
         frame, own, (in_previous, _) = current
         forwards = blend(own, in_previous, forwards)
-        frame.maps[..., motion.CARRIED_FORWARDS], frame.maps[..., motion.CARRIED_BACKWARDS] = forwards, backwards
+        frame.channels[..., features.CARRIED_FORWARDS], frame.channels[..., features.CARRIED_BACKWARDS] = (
+            forwards,
+            backwards,
+        )
         yield frame

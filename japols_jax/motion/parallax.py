@@ -1,0 +1,45 @@
+"""Plane plus parallax: once a homography is taken out, a rigid scene's flow points along lines through the epipole."""
+
+from functools import cache
+
+import numpy as np
+
+from japols_jax.geometry.homography import Shape, length, pixel_grid, transform_points, unit_from_pixel
+from japols_jax.imaging.robust import geman_mcclure
+
+_NOISE = 0.3
+"""Pixels of flow that say nothing about a direction."""
+_TOLERANCE = 0.2
+"""The sine of the angle by which parallax may miss its line."""
+
+
+@cache
+def _points(shape: Shape) -> np.ndarray:
+    points = transform_points(unit_from_pixel(shape), pixel_grid(shape).reshape(-1, 2))
+    return points.T.reshape(2, *shape).astype(np.float32)
+
+
+def epipolar_components(flow: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The lengths of (2, h, w) residual `flow` across and along the epipolar lines that suit most of it.
+
+    The third result, from 0 to 1, tells how widely the flow that follows them is spread. A single rigid mover has
+    an epipole too, but covers one part of the frame.
+    """
+    points, chosen = _points(measured.shape), np.flatnonzero(measured)[::7]
+    (x, y), some = points.reshape(2, -1)[:, chosen], flow.reshape(2, -1)[:, chosen]
+    speed = length(some)
+    u, v = some / (speed + _NOISE)
+    lines, weights = np.stack([-v, u, x * v - y * u]), np.ones_like(speed)
+    for _ in range(3):
+        epipole = np.linalg.eigh((lines * weights) @ lines.T)[1][:, 0]
+        reach = length(np.stack([epipole[0] - epipole[2] * x, epipole[1] - epipole[2] * y])) + 1e-3
+        weights = geman_mcclure((epipole @ lines / (_TOLERANCE * reach)) ** 2)
+    support = weights * (speed / (speed + _NOISE)) ** 4
+    spread = sum(
+        np.average((axis - np.average(axis, None, support + 1e-6)) ** 2, None, support + 1e-6) for axis in (x, y)
+    )
+
+    direction = epipole[:2, None, None] - epipole[2] * points
+    direction /= length(direction) + 1e-3
+    across, along = direction[0] * flow[1] - direction[1] * flow[0], (direction * flow).sum(0)
+    return np.abs(across), np.abs(along), float(np.sqrt(min(8 * support.mean() * spread, 1)))
