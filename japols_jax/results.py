@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from japols_jax.geometry.projections import Surface
 from japols_jax.model import Model
 
 Status = Literal["ok", "bridged", "lost"]
@@ -46,9 +48,34 @@ class Panorama:
 
     image: np.ndarray
     """(H, W, 3) uint8, black where the camera never looked."""
+    seen: np.ndarray
+    """(H, W) bool, false there."""
     path: np.ndarray
     """(frames of the scene, 2): where each frame's centre lies in the image, NaN for a lost frame."""
-    projection: Literal["plane", "sphere"]
+    surface: Surface
+    """The image's geometry, over the same plane as `Pose.scene_from_frame`."""
+
+    @property
+    def projection(self) -> Literal["plane", "sphere"]:
+        return self.surface.name
+
+    def from_frame(self, points: ArrayLike, pose: Pose) -> np.ndarray:
+        """Where (..., 2) points (x, y) of a frame of this scene lie in the image, or beyond its border.
+
+        They are NaN for a lost frame, and beyond the horizon of a flat panorama.
+        """
+        points = np.asarray(points, float)
+        return self.surface.pixels(np.insert(points, 2, 1, axis=-1) @ _placement(pose).T)
+
+    def to_frame(self, points: ArrayLike, pose: Pose) -> np.ndarray:
+        """The inverse of `from_frame`. Points are NaN for a lost frame, and behind the frame's camera."""
+        rays = self.surface.rays(*np.moveaxis(np.asarray(points, float), -1, 0))
+        mapped = rays @ (np.linalg.inv(_placement(pose)) @ self.surface.scene_from_rays).T
+        return mapped[..., :2] / np.where(mapped[..., 2:] > 0, mapped[..., 2:], np.nan)
+
+
+def _placement(pose: Pose) -> np.ndarray:
+    return np.full((3, 3), np.nan) if pose.scene_from_frame is None else pose.scene_from_frame
 
 
 @dataclass(frozen=True)

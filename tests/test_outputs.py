@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from japols_jax.geometry.homography import translation
+from japols_jax.geometry.projections import Plane
 from japols_jax.media import pictures, summary
 from japols_jax.media.boxes import BoxTracker
 from japols_jax.media.outputs import Outputs
@@ -52,7 +53,8 @@ def out(truth, clip, tmp_path_factory):
     folder = tmp_path_factory.mktemp("out")
     outputs = Outputs(folder, FILES, clip, ABOUT)
     outputs.add_separations(truth)
-    outputs.finish([Panorama(result.background, np.zeros((10, 2)), "plane") for result in truth[:2]], lock=10)
+    seen, plane = np.ones_like(truth[0].mask), Plane(truth[0].mask.shape, np.eye(3))
+    outputs.finish([Panorama(result.background, seen, np.zeros((10, 2)), plane) for result in truth[:2]], lock=10)
     return folder
 
 

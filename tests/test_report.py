@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from japols_jax.geometry.projections import Plane
 from japols_jax.media.report import MOST_SAMPLES, About, Report
 from japols_jax.results import Panorama, Pose
 
@@ -25,7 +26,9 @@ def write_report(path, frames, expected):
         report.add_sample(position, {"Input": grey, "Background": 255 - grey, "Mask": grey[..., 0] > 0})
     for _ in range(2):
         track = np.column_stack([np.linspace(10, 190, frames // 2), np.full(frames // 2, 30)])
-        report.add_panorama(Panorama(np.zeros((60, 200, 3), np.uint8), track, "plane"))
+        report.add_panorama(
+            Panorama(np.zeros((60, 200, 3), np.uint8), np.ones((60, 200), bool), track, Plane((60, 200), np.eye(3)))
+        )
     report.write(path, [f"{i} {MARKUP}" for i in range(frames)], poses, [0.1] * frames, [MARKUP])
     return path.read_text("utf-8")
 

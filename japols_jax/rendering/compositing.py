@@ -1,7 +1,6 @@
 """Painting a picture from the clean parts of samples, each resampled once from its full size."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import cv2
 import numpy as np
@@ -15,6 +14,7 @@ from japols_jax.geometry.homography import (
     resizing,
     translation,
 )
+from japols_jax.geometry.projections import Surface
 from japols_jax.imaging.exposure import UNCHANGED, expose, fading_gains, match_exposure
 from japols_jax.imaging.resampling import remap, resample, resize
 from japols_jax.model import Sample
@@ -30,22 +30,6 @@ DOUBTS = (1.0, 2.0, np.inf)
 _SPARE_CELLS = 400
 """Cells that take about as long to paint as one more box."""
 _UNIT_GRID = np.array([(x / 6, y / 6, 1) for y in range(7) for x in range(7)])
-
-
-class Surface(Protocol):
-    """A picture's geometry: the ray of the scene's plane that each of its pixels shows."""
-
-    @property
-    def shape(self) -> Shape: ...
-
-    def rays(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """(len(y), len(x), 3) float32 homogeneous points."""
-
-    def pixels(self, rays: np.ndarray) -> np.ndarray:
-        """(n, 2) positions in the picture, NaN behind it."""
-
-    @property
-    def scene_from_rays(self) -> np.ndarray: ...
 
 
 class Painting:
@@ -139,7 +123,8 @@ class Painting:
         matrix = resizing(sample.colour.shape, shape) @ np.linalg.solve(
             sample.scene_from_frame, self.surface.scene_from_rays
         )
-        across, down, depth = cv2.split(cv2.transform(self.surface.rays(x, y), matrix))
+        rays = self.surface.rays(x.astype(np.float32), y.astype(np.float32)[:, None])
+        across, down, depth = cv2.split(cv2.transform(rays, matrix))
         behind = depth <= 1e-12
         depth[behind], across[behind] = 1, -1e4
         return cv2.merge([across / depth, down / depth])

@@ -1,14 +1,15 @@
 """A scene's panorama."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from japols_jax.geometry.homography import Shape, centre
+from japols_jax.geometry.homography import Shape, centre, resizing
 from japols_jax.imaging.resampling import resize
 from japols_jax.model import Sample
 from japols_jax.rendering.compositing import DOUBTS, Painting, fill
-from japols_jax.rendering.surfaces import Plane, surface_for
+from japols_jax.rendering.surfaces import surface_for
 from japols_jax.results import Panorama
 
 
@@ -34,4 +35,5 @@ def panorama(samples: Sequence[Sample], scene_from_frames: np.ndarray, size: Sha
     if hidden.any():
         image[hidden] = fill(image, known)[hidden]
     path = surface.pixels(scene_from_frames @ np.append(centre(shape), 1))
-    return Panorama(image, path, "plane" if isinstance(surface, Plane) else "sphere")
+    surface = replace(surface, scene_from_rays=resizing(shape, size) @ surface.scene_from_rays)
+    return Panorama(image, known | hidden, path, surface)

@@ -1,56 +1,15 @@
 """The surfaces that pictures are painted on, and the choice of one for a panorama."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from japols_jax.geometry.homography import Shape, centre, magnification, translation
+from japols_jax.geometry.projections import Plane, Sphere
 from japols_jax.rendering.compositing import outline
 
 MOST_PIXELS = 12_000_000
 LONGEST_SIDE = 16_000
 MOST_STRETCH = 1.45
 """A plane is used while, within each frame, depth varies by less than this factor."""
-
-
-@dataclass(frozen=True)
-class Plane:
-    shape: Shape
-    scene_from_rays: np.ndarray
-
-    def rays(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        rays = np.ones((len(y), len(x), 3), np.float32)
-        rays[..., 0], rays[..., 1] = x, y[:, None]
-        return rays
-
-    def pixels(self, rays: np.ndarray) -> np.ndarray:
-        rays = rays @ np.linalg.inv(self.scene_from_rays).T
-        return rays[..., :2] / np.where(rays[..., 2:] > 0, rays[..., 2:], np.nan)
-
-
-@dataclass(frozen=True)
-class Sphere:
-    """Longitude across and latitude down, from `corner` in radians."""
-
-    shape: Shape
-    scene_from_rays: np.ndarray
-    corner: np.ndarray
-    pixels_per_radian: float
-
-    def rays(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        across, down = x / self.pixels_per_radian + self.corner[0], y[:, None] / self.pixels_per_radian + self.corner[1]
-        rays = np.empty((len(y), len(x), 3), np.float32)
-        rays[..., 0], rays[..., 1], rays[..., 2] = (
-            np.sin(across) * np.cos(down),
-            np.sin(down),
-            np.cos(across) * np.cos(down),
-        )
-        return rays
-
-    def pixels(self, rays: np.ndarray) -> np.ndarray:
-        x, y, z = np.moveaxis(rays @ np.linalg.inv(self.scene_from_rays).T, -1, 0)
-        across, down = (np.arctan2(x, z) - self.corner[0]) % (2 * np.pi), np.arctan2(y, np.hypot(x, z)) - self.corner[1]
-        return np.stack([across, down], -1) * self.pixels_per_radian
 
 
 def surface_for(scene_from_frames: np.ndarray, shape: Shape, detail: float) -> Plane | Sphere:
@@ -96,7 +55,7 @@ def _sphere(middle: np.ndarray, middle_from_frames: np.ndarray, shape: Shape, de
     right = np.cross(down, [0, 0, 1]) / np.hypot(*down[:2])
     scene_from_rays = middle @ camera @ np.column_stack([right, down, np.cross(right, down)])
 
-    angles = Sphere((0, 0), scene_from_rays, np.zeros(2), 1).pixels(
+    angles = Sphere((0, 0), scene_from_rays, (0, 0), 1).pixels(
         outline(middle @ middle_from_frames, shape).reshape(-1, 3)
     )
     across = np.sort(angles[:, 0])
@@ -105,4 +64,6 @@ def _sphere(middle: np.ndarray, middle_from_frames: np.ndarray, shape: Shape, de
     start = np.pi if closed else across[(gaps.argmax() + 1) % len(across)]
     extent = np.array([2 * np.pi - (0 if closed else gaps.max()), np.ptp(angles[:, 1])])
     _, size = _capped(extent, focal * detail)
-    return Sphere(size, scene_from_rays, np.array([start - 1e-9, angles[:, 1].min()]), size[1] / extent[0])
+    scale, turn = size[1] / extent[0], start + extent[0] / 2
+    turned = np.array([[np.cos(turn), 0, np.sin(turn)], [0, 1, 0], [-np.sin(turn), 0, np.cos(turn)]])
+    return Sphere(size, scene_from_rays @ turned, ((size[1] - 1) / 2, -angles[:, 1].min() * scale), scale)
