@@ -30,6 +30,7 @@ from .results import Alignment as Alignment
 from .results import Panorama as Panorama
 from .results import Pose as Pose
 from .results import Separation as Separation
+from .results import TrackedObject as TrackedObject
 from .subspaces.pcp import pcp as pcp
 from .subspaces.rpca import denoising_rpca as denoising_rpca
 from .subspaces.tga import tga as tga

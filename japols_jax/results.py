@@ -29,6 +29,36 @@ class Pose:
     """False where no homography fits the scene, as when driving forward."""
 
 
+@dataclass(frozen=True, eq=False)
+class TrackedObject:
+    """One object as one frame shows it, in input pixels."""
+
+    id: int
+    """From 1, in order of appearance. It is the same in every frame."""
+    confidence: float
+    """From 0 to 1: how strong the evidence of its track is."""
+    left: int
+    top: int
+    mask: np.ndarray
+    """bool: its pixels within its bounding box, whose first column and row are `left` and `top`."""
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        """(left, top, width, height)."""
+        return self.left, self.top, self.mask.shape[1], self.mask.shape[0]
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """The box's rows and columns: `frame[slices][mask]` are the object's pixels."""
+        return slice(self.top, self.top + self.mask.shape[0]), slice(self.left, self.left + self.mask.shape[1])
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The (x, y) centroid of its pixels."""
+        counts = self.mask.sum(0), self.mask.sum(1)
+        return np.array([count @ np.arange(len(count)) / count.sum() for count in counts]) + self.box[:2]
+
+
 @dataclass(frozen=True)
 class Separation:
     """One frame, split into what moves and what stays."""
@@ -40,6 +70,18 @@ class Separation:
     background: np.ndarray | None
     """(H, W, 3) uint8, the frame without its foreground; None unless asked for."""
     pose: Pose
+    objects: tuple[TrackedObject, ...] = ()
+    """By id. Each pixel of `mask` belongs to exactly one."""
+    kept: tuple[TrackedObject, ...] = ()
+    """The objects that `only` or `keep` left in the picture. They are not in `mask`."""
+
+    @property
+    def labels(self) -> np.ndarray:
+        """(H, W) int32: each pixel's object id, and 0 on background."""
+        labels = np.zeros(self.mask.shape, np.int32)
+        for found in self.objects:
+            labels[found.slices][found.mask] = found.id
+        return labels
 
 
 @dataclass(frozen=True)

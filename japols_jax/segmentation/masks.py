@@ -16,6 +16,7 @@ from japols_jax.imaging.guided import guided_upsample
 from japols_jax.imaging.resampling import displaced, remap, resample, resize
 from japols_jax.imaging.views import View
 from japols_jax.motion.features import positions_in
+from japols_jax.results import TrackedObject
 from japols_jax.segmentation.segmenting import Segmented
 from japols_jax.streams import Map, windows
 from japols_jax.tracking.poses import FramePose, Tracked, linked, other_from_frame
@@ -42,6 +43,10 @@ class Masked:
     """(h, w) float32 at the working size, as they were thresholded."""
     projection: np.ndarray | None
     """The predicted background at the working size, unless the stride skipped the frame."""
+    objects: tuple[TrackedObject, ...] = ()
+    """What `mask` is made of, once objects have been tracked."""
+    kept: tuple[TrackedObject, ...] = ()
+    """The objects that the user chose to leave in the picture. They are not in `mask`."""
 
 
 def make_masks(frames: Iterable[Segmented], config: ForegroundConfig, map: Map = map) -> Iterator[Masked]:
