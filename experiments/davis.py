@@ -51,6 +51,9 @@ def run(
     scores = experiment.sweep(sources, configs)
     means = {name: _means({clip: rows[name]["f"] for clip, rows in scores.items()}, halves) for name in configs}
 
+    def overall(name: str, key: str) -> float:
+        return _means({clip: rows[name][key] for clip, rows in scores.items()}, halves)["all"]
+
     print_table(
         ["clip", "half", "F", "on the object", "pooled F", "false alarms, %", "seconds"],
         (
@@ -67,8 +70,17 @@ def run(
         ),
     )
     print_table(
-        ["mean F", *HALVES, "all", "change"],
-        ([name, *mean.values(), mean["all"] - means[preset]["all"]] for name, mean in means.items()),
+        ["mean F", *HALVES, "all", "change", "outline F", "flicker"],
+        (
+            [
+                name,
+                *mean.values(),
+                mean["all"] - means[preset]["all"],
+                overall(name, "outline_f"),
+                overall(name, "flicker"),
+            ]
+            for name, mean in means.items()
+        ),
     )
     experiment.save_results(configs, {"mean_f": means, "halves": halves, "clips": scores})
     if picture:

@@ -88,12 +88,13 @@ Source = OnDisk | Rendered
 
 
 def score_masks(footage: Footage, masks: Iterable[np.ndarray], save_to: Path | None = None) -> dict[str, Any]:
-    """`metrics.mask_scores` of one mask a frame, and two more figures.
+    """`metrics.mask_scores` of one mask a frame, and more figures.
 
     `f_sd` is the deviation of F over the frames with foreground. `f_on_object` is F without the blobs that touch no
-    labelled pixel, which bounds what unlabelled movers cost.
+    labelled pixel, which bounds what unlabelled movers cost. `outline_f` is boundary F at a quarter of DAVIS's
+    tolerance, 2 pixels at 480p, and `flicker` the mean change of F from one scored frame to the next.
     """
-    counts, on_object = [], []
+    counts, on_object, outlines = [], [], []
     if save_to:
         save_to.mkdir(parents=True, exist_ok=True)
     for position, mask in enumerate(masks):
@@ -104,12 +105,18 @@ def score_masks(footage: Footage, masks: Iterable[np.ndarray], save_to: Path | N
         if truth[0].shape != mask.shape:
             raise InputError(f"the truth of {footage.frame_name(position)} is not of the frame's size; resize it")
         counts.append(metrics.count(mask, *truth))
+        if counts[-1].moving:
+            outlines.append(metrics.boundary_f(mask & truth[1], truth[0], 0.002))
         blobs = cv2.connectedComponents(mask.view(np.uint8))[1]
         touching = np.bincount(blobs[truth[0]], minlength=blobs.max() + 1) > 0
         on_object.append(metrics.count(mask & touching[blobs], *truth))
     per_frame = [metrics.mask_scores([count])["f"] for count in counts if count.moving]
-    deviation = float(np.std(per_frame)) if per_frame else np.nan
-    return metrics.mask_scores(counts) | {"f_sd": deviation, "f_on_object": metrics.mask_scores(on_object)["f"]}
+    return metrics.mask_scores(counts) | {
+        "f_sd": float(np.std(per_frame)) if per_frame else np.nan,
+        "f_on_object": metrics.mask_scores(on_object)["f"],
+        "outline_f": float(np.mean(outlines)) if outlines else np.nan,
+        "flicker": float(np.abs(np.diff(per_frame)).mean()) if len(per_frame) > 1 else np.nan,
+    }
 
 
 def evaluate(footage: Footage, config: Config, save_to: Path | None = None) -> dict[str, Any]:

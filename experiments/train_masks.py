@@ -1,13 +1,14 @@
 """Train the network that fuses evidence into masks, on rendered clips alone.
 
-    python -m experiments.train_masks --photos FOLDER --out DIR
+    python -m experiments.train_masks --photos FOLDER --photos FOLDER --out DIR
 
-Writes DIR/weights.npz, which ships as japols_jax/foreground/weights.npz. Both stages resume.
+Writes DIR/weights.npz, which ships as japols_jax/segmentation/weights.npz. Both stages resume.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import jax
@@ -18,120 +19,155 @@ from absl import app, flags
 from tqdm import tqdm
 
 from experiments.renderer.layered import random_clip
-from japols_jax.background.atlas import learn_atlas
-from japols_jax.background.survey import survey
+from japols_jax.background.prediction import Prediction, chart_arrays
+from japols_jax.background.survey import pick_samples
+from japols_jax.cli.train import read_photos
 from japols_jax.config import Config
 from japols_jax.errors import InputError
-from japols_jax.geometry.homography import pixel_grid
+from japols_jax.geometry.homography import Shape, coarse_shape, pixel_grid
+from japols_jax.imaging.contrast import contrast_gain
 from japols_jax.imaging.resampling import resize
 from japols_jax.imaging.views import views
-from japols_jax.media.reading import read_clip
-from japols_jax.motion import motion
-from japols_jax.progress import silent
+from japols_jax.motion import features
+from japols_jax.motion.measuring import measure_motion, recall_motion
+from japols_jax.pipeline import learn_atlas
 from japols_jax.runtime.atomic import atomic
-from japols_jax.runtime.threads import in_parallel
+from japols_jax.runtime.threads import first_alone
 from japols_jax.runtime.training import Checkpoint, train
 from japols_jax.segmentation import network
-from japols_jax.segmentation.evidence import Evidence, as_cells, by_cell, gather
+from japols_jax.segmentation.segmenting import pack
+from japols_jax.segmentation.step import Frames, network_logits, predict_backgrounds
+from japols_jax.streams import in_memory
+from japols_jax.tracking.poses import Tracked
 from japols_jax.tracking.tracker import track
 
-OUT = flags.DEFINE_string("out", None, "Where the examples, the checkpoint and the weights go.", required=True)
-PHOTOS = flags.DEFINE_string("photos", None, "A folder of photographs to cut textures from.")
-CLIPS = flags.DEFINE_integer("clips", 1000, "Clips to render.")
-STEPS = flags.DEFINE_integer("steps", 10000, "Training steps.")
-BATCH = flags.DEFINE_integer("batch", 4, "Frames in a step.")
-SEED = flags.DEFINE_integer("seed", 0, "Seeds the clips, the weights and the batches.")
-
-SHAPE, FRAMES, EXAMPLES = (240, 424), 24, 8
-EXAMPLE = np.dtype(
-    [(name, np.uint8, (*SHAPE, 3)) for name in ("frame", "background", "shifted")]
-    + [("likeness", np.uint8, SHAPE), ("truth", bool, SHAPE), ("place", np.uint8, (*motion.coarse_shape(SHAPE), 4))]
-    + [("motion", np.int8, (*motion.coarse_shape(SHAPE), motion.CHANNELS))]
-)
+FRAMES, EXAMPLES = 24, 8
+"""Of each clip."""
+MISSED = 1.5
+"""What a missed pixel costs, against a false alarm. F is best where somewhat more than the likely half is marked."""
 
 
-def examples_of(seed: int, photos: list[np.ndarray]) -> np.ndarray:
-    """The evidence that the pipeline gathers on a few frames of one rendered clip, with their truth."""
-    rng, clip = np.random.default_rng(seed), random_clip(seed, photos, frames=FRAMES, shape=SHAPE)
-    config, examples = Config(), []
+class Kind(NamedTuple):
+    """A kind of clip."""
+
+    shape: Shape
+    dull: float
+    """The share that is likely to be grey, foggy or blurred."""
+
+
+LARGE, SMALL = Kind((240, 376), 0.1), Kind((156, 248), 0.6)
+MIX = (LARGE, LARGE, LARGE, SMALL, SMALL)
+"""The frames of one step. The clips are rendered in the same proportions."""
+
+
+def example_type(shape: Shape) -> np.dtype:
+    cells = coarse_shape(shape)
+    pictures = [(name, np.uint8, (*shape, 3)) for name in ("frame", "background")]
+    places = [(name, np.uint8, cells) for name in ("noise", "trust")]
+    rest = [("motion", np.int8, (*cells, features.CHANNELS)), ("truth", bool, shape), ("new_footage", bool)]
+    return np.dtype(pictures + places + rest)
+
+
+def examples_of(seed: int, kind: Kind, photos: Sequence[np.ndarray]) -> np.ndarray:
+    """What the pipeline's stages hand to the network for a few frames of one rendered clip, with their truth."""
+    rng, config, examples = np.random.default_rng([seed, 1]), Config(), []
+    clip = random_clip(seed, photos, FRAMES, kind.shape, dull=rng.random() < kind.dull)
     try:
-        seen = survey(track(views(clip.frames, config.lines)), config)
+        survey = pick_samples(measure_motion(track(views(clip.frames, config.lines)), config.foreground), config)
     except InputError:
-        return np.zeros(0, EXAMPLE)
-    atlas, fixes = learn_atlas(seen.samples, seen.fixes, config, silent)
-    for index in range(rng.integers(FRAMES // EXAMPLES), FRAMES, FRAMES // EXAMPLES):
-        frame, truth, maps, fix = clip.frames[index], clip.masks[index], np.asarray(seen.maps[index]), fixes[index]
-        if not fix.recognised:
+        return np.zeros(0, example_type(kind.shape))
+    atlas, poses = learn_atlas(survey, config, in_memory)
+    placed = map(Tracked, views(clip.frames, config.lines), poses)
+    moving = list(recall_motion(placed, survey.motion, config.foreground))
+    for index in rng.choice(FRAMES, EXAMPLES, replace=False):
+        if not poses[index].recognised:
             continue
-        expected = atlas.expect(frame, motion.unsuspected(maps), replace(fix, settled=False), config)
-        background, quality, new_footage = expected.background, expected.quality, rng.random() < 0.12
+        chart = atlas.charts[poses[index].chart]
+        frames = pack([moving[index]], chart.chart_from_scene, survey.overlay)[0]
+        background, noise, trust = (
+            np.array(part[0]) for part in predict_backgrounds(chart_arrays(chart), frames, config)
+        )
+        frame, truth, motion, new_footage = (
+            frames.colour[0],
+            clip.masks[index].copy(),
+            frames.motion[0],
+            rng.random() < 0.1,
+        )
         if new_footage:
-            frame, truth, background, quality = another_day(rng, clip, index, background, quality)
+            another_day(rng, clip, frame, truth, background, trust)
         blind = rng.random()
-        if blind < (0.4 if new_footage else 0.02):
-            maps = np.zeros_like(maps)
-        elif blind > 0.97:
-            quality = np.zeros_like(quality)
-        evidence = gather(frame, maps, background, quality, new_footage)._asdict() | {"truth": truth}
-        examples.append(tuple(evidence[name] for name in EXAMPLE.names))
-    return np.array(examples, EXAMPLE)
+        motion *= blind >= (0.4 if new_footage else 0.02)
+        trust *= blind <= 0.97
+        examples.append((frame, background, noise * (trust > 0), trust, motion, truth, new_footage))
+    return np.array(examples, example_type(kind.shape))
 
 
-def another_day(rng, clip, index, background, quality):
+def another_day(rng, clip, frame, truth, background, trust) -> None:
     """Make a frame look like a later visit: things have come and gone, the light differs, part of the view is new."""
-    frame, truth = clip.frames[index].copy(), clip.masks[index].copy()
-    background = cv2.LUT(background, (255 * np.linspace(0, 1, 256) ** rng.uniform(0.9, 1.1)).astype(np.uint8))
+    background[:] = cv2.LUT(background, (255 * np.linspace(0, 1, 256) ** rng.uniform(0.85, 1.15)).astype(np.uint8))
     if rng.random() < 0.4:
-        across = (pixel_grid(quality.shape[:2]) / quality.shape[1::-1] - 0.5) @ rng.normal(size=2)
-        quality = quality * (across < np.quantile(across, rng.uniform(0.5, 0.95)))[..., None]
-    trusted = resize(quality[..., 1], SHAPE) > 80
+        across = (pixel_grid(trust.shape) / trust.shape[::-1] - 0.5) @ rng.normal(size=2)
+        trust *= across < np.quantile(across, rng.uniform(0.5, 0.95))
     for picture in (frame, background):
-        other, shift = rng.integers(FRAMES), rng.integers(0, SHAPE)
+        other, shift = rng.integers(FRAMES), rng.integers(0, truth.shape)
         cutout, pixels = (np.roll(part[other], shift, (0, 1))[:, ::-1] for part in (clip.masks, clip.frames))
         if rng.random() < 0.7 and cutout.mean() < 0.15:
             cutout = cutout & ~truth
             picture[cutout] = pixels[cutout]
-            truth |= cutout & trusted
-    return frame, truth, background, quality
+            truth |= cutout & (resize(trust, truth.shape) > 80)
 
 
-def render_examples(folder: Path, seeds: range, photos: list[np.ndarray]) -> list[tuple[Path, int]]:
-    """Each example's file and row."""
+def render_examples(folder: Path, seeds: range, mix: Sequence[Kind], photos) -> dict[Kind, list[tuple[Path, int]]]:
+    """Each kind's examples, by file and row."""
 
-    def render(seed: int) -> Path:
-        path = folder / f"{seed}.npy"
+    def render(seed: int) -> tuple[Kind, Path]:
+        kind, path = mix[seed % len(mix)], folder / f"{seed}.raw"
         if not path.exists():
-            with atomic(path) as temporary, temporary.open("wb") as file:
-                np.save(file, examples_of(seed, photos))
-        return path
+            with atomic(path) as temporary:
+                examples_of(seed, kind, photos).tofile(temporary)
+        return kind, path
 
     folder.mkdir(parents=True, exist_ok=True)
-    paths = list(tqdm(in_parallel(render, seeds), "rendering", len(seeds)))
-    return [(path, row) for path in paths for row in range(len(np.load(path, mmap_mode="r")))]
+    examples = {kind: [] for kind in mix}
+    for kind, path in tqdm(first_alone(render, seeds), "rendering", len(seeds)):
+        examples[kind] += [(path, row) for row in range(path.stat().st_size // example_type(kind.shape).itemsize)]
+    return examples
 
 
-def batch_at(examples, seed: int, size: int, step: int) -> tuple[network.Cells, np.ndarray]:
-    rng = np.random.default_rng([seed, step])
-    chosen = (examples[index] for index in rng.integers(len(examples), size=size))
-    batch = [augmented(rng, np.load(path, mmap_mode="r")[row]) for path, row in chosen]
-    cells = [as_cells(Evidence(*(one[name] for name in Evidence._fields))) for one in batch]
-    truth = np.stack([by_cell(one["truth"].view(np.uint8)) for one in batch])
-    return network.Cells(*map(np.stack, zip(*cells, strict=True))), truth
+def batch_at(examples, mix: Sequence[Kind], seed: int, step: int) -> list:
+    """For each kind: the network's two inputs, the truth, and each pixel's weight in the loss."""
+    rng, batch = np.random.default_rng([seed, step]), []
+    for kind, files in examples.items():
+        dtype, chosen = example_type(kind.shape), rng.integers(len(files), size=mix.count(kind))
+        rows = [np.fromfile(path, dtype, 1, offset=row * dtype.itemsize)[0] for path, row in (files[i] for i in chosen)]
+        batch.append(jax.tree.map(lambda *parts: np.stack(parts), *(augmented(rng, row) for row in rows)))
+    return batch
 
 
-def augmented(rng, example) -> dict[str, np.ndarray]:
-    """Recolour the pictures alike, and mirror everything half of the time."""
-    parts = {name: example[name] for name in EXAMPLE.names}
+def augmented(rng, example) -> tuple[Frames, Prediction, np.ndarray, np.ndarray]:
+    """Recolour the two pictures alike, and mirror everything half of the time."""
+    parts = {name: example[name] for name in example.dtype.names if name != "new_footage"}
     mixing = np.eye(3)[rng.permutation(3) if rng.random() < 0.3 else np.arange(3)]
     mixing = (mixing + rng.uniform(-0.3, 0.4) * (1 / 3 - mixing)) * rng.uniform(0.8, 1.15)
-    for name in ("frame", "background", "shifted"):
+    for name in ("frame", "background"):
         parts[name] = cv2.transform(parts[name], mixing)
     if rng.random() < 0.5:
         parts = {name: cv2.flip(part.view(np.uint8), 1).view(part.dtype) for name, part in parts.items()}
-        maps = parts["motion"]
-        maps[..., [motion.NEAR_FLOW.start, motion.FAR_FLOW.start]] *= -1
-        maps[..., motion.CHANGE] = maps[..., motion.CHANGE][..., [1, 0, 3, 2]]
-    return parts
+        motion = parts["motion"]
+        motion[..., [features.NEAR_FLOW.start, features.FAR_FLOW.start]] *= -1
+        motion[..., features.CHANGE] = motion[..., features.CHANGE][..., [1, 0, 3, 2]]
+    contrast = np.float32(contrast_gain(cv2.cvtColor(parts["frame"], cv2.COLOR_RGB2GRAY)))
+    frame = Frames(parts["frame"], None, parts["motion"], None, contrast, example["new_footage"])
+    prediction = Prediction(parts["background"], parts["noise"], parts["trust"])
+    return frame, prediction, parts["truth"], pixel_weights(parts["truth"])
+
+
+def pixel_weights(truth: np.ndarray) -> np.ndarray:
+    """More on a small mover's pixels, which would otherwise cost nothing to miss."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(truth.view(np.uint8))
+    weights = MISSED * np.sqrt(60 / stats[:, 4].clip(1)).clip(1, 4).astype(np.float32)
+    weights[0] = 1
+    return weights[labels]
 
 
 def initial_weights(seed: int) -> dict[str, np.ndarray]:
@@ -146,30 +182,40 @@ def initial_weights(seed: int) -> dict[str, np.ndarray]:
 
 def loss(weights, batch) -> jax.Array:
     """Cross-entropy, plus one less each frame's soft F, so that a small object counts as much as a large one."""
-    cells, truth = batch
-    rows, columns = motion.coarse_shape(SHAPE)
-    odds, truth = (part[:, :rows, :columns] for part in (network.log_odds(weights, cells), truth.astype(jnp.float32)))
-    found = jax.nn.sigmoid(odds)
-    soft_f = (2 * (found * truth).sum((1, 2, 3)) + 100) / ((found + truth).sum((1, 2, 3)) + 100)
-    return 3 * optax.sigmoid_binary_cross_entropy(odds, truth).mean() + 1 - soft_f.mean()
+    losses = []
+    for frames, predictions, truth, costs in batch:
+        logits, truth = network_logits(weights, frames, predictions), truth.astype(jnp.float32)
+        found = jax.nn.sigmoid(logits)
+        hits, errors = ((costs * part).sum((1, 2)) for part in (found * truth, jnp.abs(found - truth)))
+        entropy = (costs * optax.sigmoid_binary_cross_entropy(logits, truth)).mean((1, 2))
+        losses.append(3 * entropy + errors / (2 * hits + errors + 100))
+    return jnp.concatenate(losses).mean()
+
+
+def train_masks(out: Path, photos, clips: int, steps: int, seed: int, mix: Sequence[Kind] = MIX):
+    examples = render_examples(out / "examples", range(seed * 10**6, seed * 10**6 + clips), mix, photos)
+    warm_up = min(100, steps // 2)
+    rate = optax.join_schedules(
+        [optax.linear_schedule(0, 5e-3, warm_up), optax.linear_schedule(5e-3, 0, steps - warm_up)], [warm_up]
+    )
+    optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.contrib.muon(rate, weight_decay=0.03))
+    checkpoint = Checkpoint(out / "checkpoint.npz", {"clips": clips, "steps": steps, "seed": seed}, 500)
+    batches = partial(batch_at, examples, mix, seed)
+    trained = train(initial_weights(seed), loss, optimiser, batches, steps, checkpoint=checkpoint, progress=tqdm)
+    np.savez(out / "weights.npz", **{name: array.astype(np.float16) for name, array in trained.params.items()})
+    return trained
 
 
 def main(_) -> None:
-    out, steps, seed = Path(OUT.value), STEPS.value, SEED.value
-    photos = [next(iter(read_clip(path))) for path in sorted(Path(PHOTOS.value).iterdir())] if PHOTOS.value else []
-    examples = render_examples(out / "examples", range(seed * 10**6, seed * 10**6 + CLIPS.value), photos)
-    rate = optax.join_schedules(
-        [optax.linear_schedule(0, 5e-3, 100), optax.linear_schedule(5e-3, 0, steps - 100)], [100]
-    )
-    optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.contrib.muon(rate, weight_decay=0.03))
-    checkpoint = Checkpoint(
-        out / "checkpoint.npz", {flag.name: flag.value for flag in (CLIPS, STEPS, BATCH, SEED)}, 500
-    )
-    batches = partial(batch_at, examples, seed, BATCH.value)
-    trained = train(initial_weights(seed), loss, optimiser, batches, steps, checkpoint=checkpoint, progress=tqdm)
-    np.savez(out / "weights.npz", **{name: array.astype(np.float16) for name, array in trained.params.items()})
-    print(f"loss {trained.losses[-200:].mean():.3f}; wrote {out / 'weights.npz'}")
+    photos = [photo for folder in PHOTOS.value for photo in read_photos(Path(folder))]
+    trained = train_masks(Path(OUT.value), photos, CLIPS.value, STEPS.value, SEED.value)
+    print(f"loss {trained.losses[-200:].mean():.3f}; wrote {Path(OUT.value, 'weights.npz')}")
 
 
 if __name__ == "__main__":
+    OUT = flags.DEFINE_string("out", None, "Where the examples, the checkpoint and the weights go.", required=True)
+    PHOTOS = flags.DEFINE_multi_string("photos", [], "A folder of photographs to cut scenery and textures from.")
+    CLIPS = flags.DEFINE_integer("clips", 1200, "Clips to render.")
+    STEPS = flags.DEFINE_integer("steps", 10000, "Training steps.")
+    SEED = flags.DEFINE_integer("seed", 0, "Seeds the clips, the weights and the batches.")
     app.run(main)

@@ -45,6 +45,33 @@ def mask_scores(counts: Iterable[Counts]) -> dict[str, float]:
     }
 
 
+def region_similarity(found: np.ndarray, moving: np.ndarray) -> float:
+    """DAVIS's J: the intersection over the union of two boolean masks, and 1 if both are empty."""
+    union = np.count_nonzero(found | moving)
+    return np.count_nonzero(found & moving) / union if union else 1.0
+
+
+def boundary_f(found: np.ndarray, moving: np.ndarray, tolerance: float = 0.008) -> float:
+    """DAVIS's boundary F: how well two boolean masks' outlines match, to within `tolerance` of the diagonal."""
+    outlines = _outline(found), _outline(moving)
+    if not all(outline.any() for outline in outlines):
+        return float(not any(outline.any() for outline in outlines))
+    reach = math.ceil(tolerance * math.hypot(*found.shape))
+    left, top, width, height = cv2.boundingRect((outlines[0] | outlines[1]).view(np.uint8))
+    ours, theirs = (outline[top : top + height, left : left + width] for outline in outlines)
+    precision, recall = (
+        np.mean(cv2.distanceTransform((~other).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)[own] <= reach + 1e-3)
+        for own, other in ((ours, theirs), (theirs, ours))
+    )
+    return float(2 * precision * recall / max(precision + recall, 1e-12))
+
+
+def _outline(mask: np.ndarray) -> np.ndarray:
+    """The pixels that differ from the one to the right, below, or between those. The frame's border is no outline."""
+    wider = np.pad(mask, ((0, 1), (0, 1)), "edge")
+    return (mask ^ wider[:-1, 1:]) | (mask ^ wider[1:, :-1]) | (mask ^ wider[1:, 1:])
+
+
 def background_scores(frames: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> dict[str, float]:
     """PSNR = 10 log10(255² / mean squared error) in dB, from (background, clean plate, moving) for each frame.
 

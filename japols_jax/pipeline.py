@@ -185,5 +185,11 @@ def _with_whole_movers(survey: Survey, config: Config, weights: Weights, store: 
     if config.foreground.method != "network":
         return survey
     large: list[Candidate] = list(filter(has_large_mover, survey.samples))
-    completed = dict(zip(large, first_alone(partial(complete_mover, weights=weights, store=store), large), strict=True))
+    completed = dict(
+        zip(
+            large,
+            first_alone(partial(complete_mover, weights=weights, overlay=survey.overlay, store=store), large),
+            strict=True,
+        )
+    )
     return replace(survey, samples=[completed.get(sample, sample) for sample in survey.samples])

@@ -6,7 +6,7 @@ import pytest
 
 from japols_jax.config import PolsConfig
 from japols_jax.geometry.warping import warp
-from japols_jax.subspaces.pols import learn, project
+from japols_jax.subspaces.pols import fitting_points, learn, project
 from japols_jax.subspaces.tga import tga
 
 
@@ -31,7 +31,9 @@ def test_they_give_the_same_warps_subspaces_and_backgrounds(both_ways):
     rows = (random.normal(size=(2, 9, 1)) * random.normal(size=(2, 1, 9000))).astype(np.float32)
 
     def work():
-        background = project(learn(frames, seen, config), frames[0], seen[0], config)
+        subspaces = learn(frames, seen, config)
+        x, y = fitting_points(subspaces)
+        background = project(subspaces, frames[0, y, x], seen[0, y, x], config)
         return *warp(frames, motions, (50, 60)), background, 1e5 * abs(tga(rows, 1).basis)
 
     for own, batched in zip(*both_ways(work), strict=True):

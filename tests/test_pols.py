@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from japols_jax.config import PAPER_POLS, PolsConfig
+from japols_jax.subspaces import pols
 from japols_jax.subspaces.domains import domain_corners, domain_shape
-from japols_jax.subspaces.pols import learn, project
+from japols_jax.subspaces.pols import fitting_points, learn
 
 N, H, W = 12, 56, 104
 CONFIG = PolsConfig(domain=(32, 40), stride=(24, 32))
@@ -25,6 +26,11 @@ def lit(left, right):
 
 def photograph(image, seed=0):
     return np.rint(image + np.random.default_rng(seed).standard_normal(image.shape)).astype(np.uint8)
+
+
+def project(model, canvas, seen, config):
+    x, y = fitting_points(model)
+    return pols.project(model, canvas[y, x], seen[y, x], config)
 
 
 def rms(image, truth):
@@ -130,8 +136,8 @@ def test_bad_input_is_refused(model):
         learn(frames / 255, seen, CONFIG)
     with pytest.raises(ValueError, match="mask"):
         learn(frames, seen[1:], CONFIG)
-    with pytest.raises(ValueError, match="as learnt"):
-        project(model, frames[0, 1:], ALL[1:], CONFIG)
+    with pytest.raises(ValueError, match="fitting points"):
+        pols.project(model, frames[0], ALL, CONFIG)
 
 
 @pytest.mark.parametrize(

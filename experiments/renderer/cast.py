@@ -1,7 +1,7 @@
 """Who is on the stage of a layered clip, how large, and where each one goes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -10,7 +10,7 @@ from experiments.renderer.stage import Stage, Take
 from japols_jax.geometry.homography import Shape, transform_points
 from japols_jax.synthetic import figures, props
 from japols_jax.synthetic.camera import wander
-from japols_jax.synthetic.sprites import Figure, Wardrobe, area, placement
+from japols_jax.synthetic.sprites import Figure, Piece, Wardrobe, area, placement
 from japols_jax.synthetic.textures import log_uniform
 
 Maker = Callable[[Generator, Wardrobe], Figure]
@@ -79,8 +79,8 @@ def random_body(rng: Generator, wardrobe: Wardrobe, shape: Shape, share: float, 
     odds = np.array([pair[wet] for pair in _ODDS.values()])
     maker = list(_ODDS)[rng.choice(len(odds), p=odds / odds.sum())]
     figure = maker(rng, wardrobe)
-    tallest = shape[0] * (1.15 if share > 0.15 else rng.uniform(0.5, 0.85))
-    return Body(maker, figure, np.clip(np.sqrt(share * shape[0] * shape[1] / area(figure)), 5, tallest))
+    tallest = shape[0] * (2.2 if share > 0.4 else 1.15 if share > 0.15 else rng.uniform(0.5, 0.85))
+    return Body(maker, figure, np.clip(np.sqrt(share * shape[0] * shape[1] / area(figure)), 2, tallest))
 
 
 def random_spot(rng: Generator, stage: Stage, take: Take, rows: tuple[float, float]) -> np.ndarray:
@@ -115,15 +115,19 @@ def parked(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: i
     return Track(body, False, feet, slant, tilt, lift, rng.uniform(0, 9) + wind * np.arange(frames))
 
 
-def moving(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: int) -> Track:
-    """A body that passes `spot` in the middle of the clip."""
+def moving(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: int, herd: int | None = None) -> Track:
+    """A body that passes `spot` in the middle of the clip. Bodies of one `herd` share their pace and heading."""
     time, middle = np.arange(frames), frames // 2
     top_speed = 0.25 if body.maker in _WHEELED else 0.03 if body.maker is figures.dancer else 0.1
-    pace = np.clip(max(body.height, 35) * log_uniform(rng, top_speed / 15, top_speed), 0.2, 25)
+    leader = rng if herd is None else np.random.default_rng(herd)
+    pace = np.clip(np.clip(body.height, 35, 200) * log_uniform(leader, top_speed / 15, top_speed), 0.2, 25)
     speed = pace * np.exp(log_uniform(rng, 0.03, 0.4) * wander(rng, frames, 40))
     if rng.random() < 0.15:
         speed *= np.clip((abs(time - rng.uniform(0, frames)) - rng.uniform(0.05, 0.25) * frames) / 3, 0, 1)
-    heading = _heading(rng, stage) + log_uniform(rng, 0.02, 0.7) * wander(rng, frames, 70)
+    elif rng.random() < 0.1:
+        # It stands for much of the clip, and then sets off; or the reverse.
+        speed *= np.clip((time - rng.uniform(0.3, 0.6) * frames) / 3, 0, 1)[:: rng.choice([-1, 1])]
+    heading = _heading(leader, stage) + log_uniform(rng, 0.02, 0.7) * wander(rng, frames, 70)
 
     # It walks on the ground plane, in units of the depth at which it starts.
     start, drop = float(stage.nearness(spot[1])), spot[1] - stage.horizon
@@ -158,4 +162,24 @@ def random_props(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -
         height = stage.shape[0] * log_uniform(rng, *_PROPS[maker]) * np.clip(stage.nearness(spot[1]), 0.35, 1.3)
         body = Body(maker, maker(rng, wardrobe), height * (0.4 if stage.overhead else 1))
         tracks.append(parked(rng, stage, body, spot, len(take.parallax)))
+    return tracks
+
+
+def _roof(rng: Generator, wardrobe: Wardrobe) -> Figure:
+    """A building from above: two slopes, with things on them."""
+    half, skin = rng.uniform(0.3, 0.9), wardrobe.skin()
+    slopes = [Piece(skin, [figures.box(-half, -1, half, 0)])]
+    slopes += [Piece(replace(skin, colour=skin.colour * rng.uniform(0.6, 1.3)), [figures.box(-half, -0.5, half, 0)])]
+    spots = rng.uniform((-half, -1), (half - 0.1, -0.1), (rng.integers(1, 6), 2))
+    return [*slopes, Piece(wardrobe.skin(), [figures.box(x, y, x + 0.1, y + 0.07) for x, y in spots])]
+
+
+def random_roofs(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -> list[Track]:
+    """Roofs and treetops, which a camera overhead sees nearer than the ground."""
+    tracks = []
+    for _ in range(rng.integers(1, 8)):
+        maker = _roof if rng.random() < 0.7 else props.bush
+        body = Body(maker, maker(rng, wardrobe), stage.shape[0] * log_uniform(rng, 0.12, 0.8))
+        track = parked(rng, stage, body, random_spot(rng, stage, take, (0, 1.3)), len(take.parallax))
+        tracks.append(replace(track, feet=track.feet * (1, 1, 1 + log_uniform(rng, 0.05, 0.7))))
     return tracks

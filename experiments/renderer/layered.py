@@ -1,12 +1,14 @@
 """Random layered clips with parallax, water, shadows and decoys: what the mask network is trained on."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
 from experiments.renderer import cast, nuisances
+from experiments.renderer.recording import Camcorder
 from experiments.renderer.stage import Scenery, Stage, Take, random_stage, random_take
 from japols_jax.geometry.homography import Shape, centre, transform_points
 from japols_jax.synthetic import textures
@@ -15,7 +17,8 @@ from japols_jax.synthetic.sprites import Patch, Puppet, Wardrobe
 from japols_jax.synthetic.textures import log_uniform
 
 # The odds of each number of movers.
-_CROWDS = {0: 0.1, 1: 0.48, 2: 0.22, 3: 0.08, 4: 0.04, 6: 0.04, 20: 0.04}
+_CROWDS = {0: 0.1, 1: 0.45, 2: 0.19, 3: 0.07, 4: 0.04, 6: 0.05, 12: 0.05, 24: 0.05}
+_COVERED = 100  # of 255: under half, or a blurred limb and a mover of two pixels would have no mask
 _DRY = (0.0, 0.0)
 
 
@@ -29,17 +32,18 @@ def _paint(rng: Generator, tones: Sequence[np.ndarray]) -> np.ndarray:
     return textures.colour(rng, 0.5)
 
 
-def _share(rng: Generator, crowd: int, leading: bool) -> float:
+def _share(rng: Generator, leading: bool) -> float:
     """How much of the frame a figure covers."""
-    if crowd > 6:
-        return log_uniform(rng, 0.0002, 0.002)
-    ranges = [(0.0003, 0.003), (0.003, 0.02), (0.02, 0.15), (0.15, 0.4)]
-    return log_uniform(rng, *rng.choice(ranges, p=(0.05, 0.15, 0.67, 0.13) if leading else (0.25, 0.42, 0.33, 0)))
+    ranges = [(0.00003, 0.0003), (0.0003, 0.003), (0.003, 0.02), (0.02, 0.15), (0.15, 0.4), (0.4, 0.9)]
+    odds = (0.02, 0.05, 0.2, 0.58, 0.11, 0.04) if leading else (0.08, 0.25, 0.4, 0.27, 0, 0)
+    return log_uniform(rng, *rng.choice(ranges, p=odds))
 
 
 def _shores(rng: Generator, stage: Stage) -> tuple[float, float]:
     """The rows between which there is water: all of the ground, its near part, or a strip."""
     height = stage.shape[0]
+    if rng.random() < 0.3:
+        return -3.0 * height, np.inf
     far = stage.base if rng.random() < 0.6 else rng.uniform(max(stage.base, -0.5 * height), stage.feet + 0.1 * height)
     return far, np.inf if rng.random() < 0.7 else max(far, -0.5 * height) + height * rng.uniform(0.1, 0.5)
 
@@ -80,8 +84,14 @@ class _Set:
         wardrobe = Wardrobe(rng, lambda: _paint(rng, tones), photos)
         crowd, wet = rng.choice(list(_CROWDS), p=list(_CROWDS.values())), rng.random() < 0.25
 
+        # Nothing tells a followed subject on bare ground from a decoy, and in real footage it is the subject.
+        bare = crowd > 0 and rng.random() < 0.12
+        member = log_uniform(rng, 0.0001, 0.3 / crowd) if crowd > 6 else None
+        herd = int(rng.integers(2**31)) if crowd > 3 and rng.random() < 0.5 else None
+
         def body(leading: bool) -> cast.Body:
-            return cast.random_body(rng, wardrobe, shape, _share(rng, crowd, leading), wet)
+            share = member * log_uniform(rng, 0.4, 2) if member else _share(rng, leading)
+            return cast.random_body(rng, wardrobe, shape, share, wet)
 
         def spot(figure: cast.Body) -> np.ndarray:
             rise = figure.height / shape[0] / 2
@@ -94,20 +104,23 @@ class _Set:
         stage = random_stage(rng, shape, mark[1])
         tracks = [(cast.moving if crowd else cast.parked)(rng, stage, lead, mark, frames)]
         subject = tracks[0].feet - np.outer(tracks[0].lift * lead.height, (0, 1, 0))
-        take = random_take(rng, stage, frames, subject if rng.random() < 0.5 else None)
-        extras = [(cast.moving, body(leading=False)) for _ in range(crowd - 1)]
-        decoys = rng.integers(12) if crowd > 6 else rng.choice([0, 1, 1, 2, 3])
+        take = random_take(rng, stage, frames, subject if rng.random() < (0.5 if crowd <= 6 else 0.15) else None)
+        extras = [(partial(cast.moving, herd=herd), body(leading=False)) for _ in range(crowd - 1)]
+        shores = _shores(rng, stage) if wet else _DRY
+        deserted = crowd > 0 and (bare or shores[0] < -shape[0])
+        decoys = 0 if deserted else rng.integers(12) if crowd > 6 else rng.choice([0, 1, 1, 2, 3])
         extras += [(cast.parked, body(leading=rng.random() < 0.5)) for _ in range(decoys)]
         tracks += [course(rng, stage, figure, spot(figure), frames) for course, figure in extras]
-        tracks += cast.random_props(rng, wardrobe, stage, take)
+        if not deserted:
+            tracks += cast.random_props(rng, wardrobe, stage, take)
+            tracks += cast.random_roofs(rng, wardrobe, stage, take) if stage.overhead and rng.random() < 0.6 else []
 
-        shores = _shores(rng, stage) if wet else _DRY
         self.players = [_Player(rng, track, stage, take, shores) for track in tracks]
-        self.scenery, self.ripples = Scenery(rng, stage, take, tones, photos), None
+        self.scenery, self.ripples = Scenery(rng, stage, take, tones, photos, bare), None
         if wet:
             nuisances.flood(rng, self.scenery, shores)
             self.ripples = nuisances.Ripples(rng, water=True)
-        elif rng.random() < 0.22:
+        elif not bare and rng.random() < 0.2:
             nuisances.overgrow(rng, self.scenery)
             self.ripples = nuisances.Ripples(rng, water=False)
         self.sun, self.gloss = nuisances.Sun(rng), rng.uniform(0.15, 0.9)
@@ -148,20 +161,22 @@ class _Set:
 
 
 def random_clip(
-    seed: int, photos: Sequence[np.ndarray] = (), frames: int = 24, shape: Shape = (240, 426)
+    seed: int, photos: Sequence[np.ndarray] = (), frames: int = 24, shape: Shape = (240, 426), dull: bool = False
 ) -> MaskedClip:
     """A short clip in which the camera, the scenery, the movers and the nuisances are all drawn from `seed`.
 
     The masks hold the visible parts of whatever moves at some time in the clip. They leave out shadows, reflections,
     water, dust, swaying plants, and figures that stand still throughout. `photos` are uint8 RGB images to cut textures
     from. Speeds are in pixels a frame, and suit a `shape` near the default.
+    `dull` clips are often grey, foggy or blurred.
     """
     if frames < 2 or min(shape) < 32:
         raise ValueError(f"expected at least 2 frames of 32x32 pixels, got {frames} of shape {shape}")
     rng = np.random.default_rng(seed)
-    scene, camcorder = _Set(rng, photos, frames, shape), nuisances.Camcorder(rng, shape, frames)
+    scene, camcorder = _Set(rng, photos, frames, shape), Camcorder(rng, shape, frames, dull)
     clip = MaskedClip(np.empty((frames, *shape, 3), np.uint8), np.empty((frames, *shape), bool))
     for index in range(frames):
         canvas = scene.canvas(index)
-        clip.frames[index], clip.masks[index] = camcorder.record(canvas, index), canvas[..., 3] > 127
+        clip.frames[index], clip.masks[index] = camcorder.record(canvas, index), canvas[..., 3] > _COVERED
+    camcorder.compress(clip.frames)
     return clip

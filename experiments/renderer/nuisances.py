@@ -1,14 +1,13 @@
-"""What changes in real footage without being foreground: shadows, water, wind, dust, and the camera's own flaws."""
+"""What changes in real footage without being foreground: shadows, water, wind, and dust."""
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
 from experiments.renderer.stage import Scenery
-from japols_jax.geometry.homography import Shape, centre, pixel_grid, translation
+from japols_jax.geometry.homography import Shape, pixel_grid, translation
 from japols_jax.imaging.resampling import resize
 from japols_jax.synthetic import textures
-from japols_jax.synthetic.camera import Sensor, wander
 from japols_jax.synthetic.sprites import Patch, opaque, placement
 from japols_jax.synthetic.textures import log_uniform
 
@@ -95,9 +94,9 @@ class Ripples:
     """Waves on water, or gusts in leaves: two noise fields that drift apart and fade into each other."""
 
     def __init__(self, rng: Generator, water: bool) -> None:
-        scale = log_uniform(rng, 4, 24) if water else log_uniform(rng, 8, 40)
+        scale = log_uniform(rng, 4, 40) if water else log_uniform(rng, 8, 40)
         self.noise = textures.fractal_noise(rng, (384, 384), scale, rng.uniform(0.35, 0.8))
-        self.noise_from_stage = translation(192, 192) @ np.diag([1 / rng.uniform(1.5, 5) if water else 0.7, 1, 1])
+        self.noise_from_stage = translation(192, 192) @ np.diag([1 / rng.uniform(1.5, 8) if water else 0.7, 1, 1])
         current = rng.normal(0, (1, 0.3)) * (log_uniform(rng, 0.15, 4) if water else 0.3)
         self.drifts = current + rng.normal(0, (0.7, 0.3), (2, 2)) * log_uniform(rng, 0.2, 2)
         self.churn = log_uniform(rng, 0.05, 0.6)
@@ -151,26 +150,3 @@ class Plume:
         if patch := self.outline.warped(frame_from_stand @ self.stand_from_outline, canvas.shape[:2]):
             flow = translation(*(time * self.drift + (192, 96))) @ stage_from_frame @ translation(patch.left, patch.top)
             _faded(patch, _sample(self.billows, flow, patch.pixels.shape[:2])).paste(canvas, moving=False)
-
-
-class Camcorder:
-    """A cheap camera: flare, vignetting, drifting exposure and white balance, noise and compression."""
-
-    def __init__(self, rng: Generator, shape: Shape, frames: int) -> None:
-        self.sensor = Sensor(rng, shape, log_uniform(rng, 0.4, 2.5) if rng.random() < 0.8 else rng.uniform(2.5, 6))
-        tint = np.stack([wander(rng, frames, 80) for _ in range(3)], -1) * log_uniform(rng, 0.002, 0.02)
-        exposure = wander(rng, frames, 70)[:, None] * log_uniform(rng, 0.003, 0.1)
-        self.gains = np.exp(rng.normal(0, 0.04, 3) + tint + exposure) * (1 if rng.random() < 0.93 else 0.5)
-        radius = ((pixel_grid(shape) / centre(shape) - 1) ** 2).mean(-1)
-        self.vignette = cv2.merge([textures.to_bytes(1 - 0.45 * rng.random() ** 2 * radius)] * 4)
-        flare, gamma = 0.3 * rng.random() ** 4, log_uniform(rng, 0.7, 1.3)
-        self.curve = textures.to_bytes(flare + (1 - flare) * np.linspace(0, 1, 256)[None] ** gamma)
-        self.quality = int(rng.uniform(35, 95)) if rng.random() < 0.6 else None
-
-    def record(self, canvas: np.ndarray, index: int) -> np.ndarray:
-        lit = cv2.LUT(cv2.multiply(canvas, self.vignette, scale=1 / 255), self.curve)
-        frame = self.sensor.record(lit, self.gains[index])
-        if self.quality is None:
-            return frame
-        packed = cv2.imencode(".jpg", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), (cv2.IMWRITE_JPEG_QUALITY, self.quality))
-        return cv2.imdecode(packed[1], cv2.IMREAD_COLOR_RGB)

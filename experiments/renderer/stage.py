@@ -12,6 +12,7 @@ import numpy as np
 from numpy.random import Generator
 
 from japols_jax.geometry.homography import Shape, corners, pixel_grid, transform_points, translation
+from japols_jax.imaging.resampling import resize
 from japols_jax.synthetic import textures
 from japols_jax.synthetic.camera import lens, rotation, wander
 from japols_jax.synthetic.sprites import opaque, placement
@@ -70,10 +71,13 @@ def _effort(rng: Generator, frames: int) -> np.ndarray:
 def _translate(rng: Generator, stage: Stage, frames: int, subject: np.ndarray | None) -> np.ndarray:
     """The parallax of a camera that goes sideways, forwards or along with its subject, bobbing as it does."""
     nearest = float(stage.nearness(0.7 * stage.shape[0]))
-    speed, heading = min(log_uniform(rng, 0.25, 8), 16 / nearest), rng.choice([0, np.pi, *rng.uniform(0, 7, 3)])
+    speed, heading = (
+        min(log_uniform(rng, 0.25, 10), 20 / nearest),
+        rng.choice([0, np.pi, -np.pi / 2, *rng.uniform(0, 7, 2)]),
+    )
     distance = speed * _effort(rng, frames)
     forward = distance * np.sin(heading) / max(stage.feet - stage.horizon, stage.shape[1] / 2)
-    forward /= max(abs(forward).max() * nearest / 0.35, 1)
+    forward /= max(abs(forward).max() * nearest / 0.5, 1)
     parallax = forward[:, None] * (0, stage.horizon, 1)
     if subject is not None and rng.random() < 0.4:
         parallax[:, 0] = (subject[frames // 2, 0] - subject[:, 0]) * rng.uniform(0.3, 1) / max(nearest / 2, 1)
@@ -85,7 +89,9 @@ def _translate(rng: Generator, stage: Stage, frames: int, subject: np.ndarray | 
 
 def random_take(rng: Generator, stage: Stage, frames: int, subject: np.ndarray | None) -> Take:
     """A camera path. It follows `subject`, (frames, 3) of x, y and nearness, if there is one."""
-    translates = rng.random() < 0.5
+    if subject is None and rng.random() < 0.25:
+        return Take(np.zeros((frames, 3)), np.tile(lens(stage.shape, 1), (frames, 1, 1)))
+    translates = rng.random() < (0.75 if stage.overhead else 0.5)
     parallax = _translate(rng, stage, frames, subject) if translates else np.zeros((frames, 3))
     gaze = np.zeros((frames, 2))
     if subject is not None:
@@ -112,14 +118,28 @@ def random_take(rng: Generator, stage: Stage, frames: int, subject: np.ndarray |
     return Take(parallax, np.array(views))
 
 
+def _photograph(rng: Generator, shape: Shape, photos: Sequence[np.ndarray]) -> np.ndarray:
+    """Part of a photograph, upright and in its own colours, so that real things are seen to stand still."""
+    photo = photos[int(rng.integers(len(photos)))]
+    scale = min(max(np.divide(shape, photo.shape[:2])) * rng.uniform(1, 1.8), 1.3)
+    photo = resize(photo, [int(side * scale) + 1 for side in photo.shape[:2]], antialias=True)[
+        :, :: rng.choice([-1, 1])
+    ]
+    photo = np.pad(photo, [(0, max(shape[axis] - photo.shape[axis], 0)) for axis in (0, 1)] + [(0, 0)], "reflect")
+    top, left = rng.integers(np.subtract(photo.shape[:2], shape) + 1)
+    return photo[top : top + shape[0], left : left + shape[1]] / np.float32(255)
+
+
 def _patchwork(rng: Generator, shape: Shape, base: np.ndarray, photos: Sequence[np.ndarray], bare: float) -> np.ndarray:
     """A surface with bands and panels of other surfaces on it. Each is featureless with probability `bare`."""
 
     def surface(size: Shape, tone: np.ndarray | None) -> np.ndarray:
         return textures.plain(rng, size, tone) if rng.random() < bare else textures.texture(rng, size, photos, tone)
 
+    if len(photos) and rng.random() > 0.7 + bare / 2:
+        return _photograph(rng, shape, photos)
     image = surface(shape, base)
-    for _ in range(rng.integers(5)):
+    for _ in range(rng.integers(5) if bare < 1 else 0):
         height = int(shape[0] * rng.uniform(0.05, 0.5)) + 2
         width = shape[1] if rng.random() < 0.4 else int(shape[1] * rng.uniform(0.05, 0.4)) + 2
         top, left = rng.integers(shape[0] - height + 1), rng.integers(shape[1] - width + 1)
@@ -136,8 +156,15 @@ class Scenery:
     """The ground and the backdrop of a take, painted side by side on one canvas in stage coordinates."""
 
     def __init__(
-        self, rng: Generator, stage: Stage, take: Take, tones: Sequence[np.ndarray], photos: Sequence[np.ndarray]
+        self,
+        rng: Generator,
+        stage: Stage,
+        take: Take,
+        tones: Sequence[np.ndarray],
+        photos: Sequence[np.ndarray],
+        bare: bool,
     ) -> None:
+        """`bare` scenery is next to featureless, like sky, snow or a wall."""
         self.stage = stage
         backdrop = np.array([0, 0, stage.nearness(stage.base)])
         self.stage_from_frame = [np.linalg.inv(take.project(np.eye(3), plane)) for plane in (backdrop, stage.ground)]
@@ -149,15 +176,17 @@ class Scenery:
         width, split = high[0] - low[0], int((self.rows < stage.base).sum())
         parts = []
         if split:
-            parts.append(self._backdrop(rng, (max(split, 8), width), tones[0], photos)[-split:])
+            parts.append(self._backdrop(rng, (max(split, 8), width), tones[0], photos, bare)[-split:])
         if split < len(self.rows):
-            flat = _patchwork(rng, (max(len(self.rows) - split, 8), width), tones[1], photos, 0.25)
+            flat = _patchwork(rng, (max(len(self.rows) - split, 8), width), tones[1], photos, 1 if bare else 0.25)
             parts.append(self._foreshortened(rng, flat, self.rows[split:]))
         self.canvas = opaque(np.concatenate(parts))
 
     @staticmethod
-    def _backdrop(rng: Generator, shape: Shape, tone: np.ndarray, photos: Sequence[np.ndarray]) -> np.ndarray:
-        image = _patchwork(rng, shape, tone, photos, 0.15)
+    def _backdrop(
+        rng: Generator, shape: Shape, tone: np.ndarray, photos: Sequence[np.ndarray], bare: bool
+    ) -> np.ndarray:
+        image = _patchwork(rng, shape, tone, photos, 1 if bare else 0.15)
         if rng.random() < 0.55:
             return image
         sky, haze = textures.sky(rng, shape, rng.random() ** 3), rng.uniform(0, 0.5)

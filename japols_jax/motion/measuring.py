@@ -30,6 +30,8 @@ FAR = 2
 """Flow is measured one frame back, for fast movers, and this many frames on, for slow ones."""
 CARRY = 5
 """Evidence is carried back from this many frames."""
+SMALL = 170
+"""Lines."""
 REPEAT = 12
 """A frame within this many grey levels of another at every pixel repeats it, and would say that nothing moves."""
 
@@ -82,10 +84,10 @@ def _measure(config: ForegroundConfig, window: tuple[list[Group], Group, list[Gr
         )
 
     near, far = (next(filter(usable, order), None) for order in (earlier + later, later[::-1] + earlier[::-1]))
+    # A small input is not enlarged, so its flow has to go one level further to show the same detail.
+    flow_scale = max(config.flow_scale - (min(frame.view.full.shape[:2]) <= SMALL), 0)
     if near and far:
-        changes = [
-            _compare(frame, other, planes, slot, config.flow_scale, contrast) for slot, other in enumerate((near, far))
-        ]
+        changes = [_compare(frame, other, planes, slot, flow_scale, contrast) for slot, other in enumerate((near, far))]
         change = _brightness(resize(cv2.min(*changes), (2 * coarse[0], 2 * coarse[1])), contrast)
         planes[features.CHANGE] = change[::2, ::2], change[::2, 1::2], change[1::2, ::2], change[1::2, 1::2]
         weights = ((np.sinh(planes[features.UNEXPLAINED] * 5) - 2) / 3).clip(0, 1)

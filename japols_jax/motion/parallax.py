@@ -29,17 +29,21 @@ def epipolar_components(flow: np.ndarray, measured: np.ndarray) -> tuple[np.ndar
     (x, y), some = points.reshape(2, -1)[:, chosen], flow.reshape(2, -1)[:, chosen]
     speed = length(some)
     u, v = some / (speed + _NOISE)
-    lines, weights = np.stack([-v, u, x * v - y * u]), np.ones_like(speed)
+    strength, weights = u * u + v * v + 1e-6, np.ones_like(speed)
     for _ in range(3):
-        epipole = np.linalg.eigh((lines * weights) @ lines.T)[1][:, 0]
-        reach = length(np.stack([epipole[0] - epipole[2] * x, epipole[1] - epipole[2] * y])) + 1e-3
-        weights = geman_mcclure((epipole @ lines / (_TOLERANCE * reach)) ** 2)
-    support = weights * (speed / (speed + _NOISE)) ** 4
-    spread = sum(
-        np.average((axis - np.average(axis, None, support + 1e-6)) ** 2, None, support + 1e-6) for axis in (x, y)
-    )
+        # Without Hartley's normalisation the fit would put the epipole in the middle of whatever moves.
+        shares = weights * strength / (weights @ strength)
+        middle_x, middle_y = shares @ x, shares @ y
+        spread = np.sqrt(shares @ ((x - middle_x) ** 2 + (y - middle_y) ** 2)) + 1e-3
+        east, south = (x - middle_x) / spread, (y - middle_y) / spread
+        lines = np.stack([-v, u, east * v - south * u])
+        a, b, c = epipole = np.linalg.eigh((lines * weights) @ lines.T)[1][:, 0]
+        weights = geman_mcclure(
+            (epipole @ lines / _TOLERANCE) ** 2 / ((a - c * east) ** 2 + (b - c * south) ** 2 + 1e-6)
+        )
+    epipole = np.array([spread * a + c * middle_x, spread * b + c * middle_y, c], np.float32)
 
     direction = epipole[:2, None, None] - epipole[2] * points
     direction /= length(direction) + 1e-3
     across, along = direction[0] * flow[1] - direction[1] * flow[0], (direction * flow).sum(0)
-    return np.abs(across), np.abs(along), float(np.sqrt(min(8 * support.mean() * spread, 1)))
+    return np.abs(across), np.abs(along), float(min(spread * np.sqrt(8 * np.mean(weights * strength**2)), 1))

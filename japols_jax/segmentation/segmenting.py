@@ -60,9 +60,8 @@ def segment(
 ) -> list[Segmented]:
     """Hold up to `batch` placed frames against one chart, in one call of the compiled step."""
     frames = [_refined(frame, chart.image, config) for frame in frames]
-    usable = [(view.usable > 0) & ~shown(overlay, view.grey) for view in (frame.tracked.view for frame in frames)]
-    rows = [_row(frame, chart.chart_from_scene, mask, new_footage) for frame, mask in zip(frames, usable, strict=True)]
-    logits, predictions = jax.device_get(foreground_logits(weights, chart.arrays, _batched(rows, batch), config))
+    packed, usable = pack(frames, chart.chart_from_scene, overlay, new_footage, batch)
+    logits, predictions = jax.device_get(foreground_logits(weights, chart.arrays, packed, config))
     return [
         Segmented(frame, np.where(mask, logits[row], -CERTAIN), Prediction(*(part[row] for part in predictions)))
         for row, (frame, mask) in enumerate(zip(frames, usable, strict=True))
@@ -79,21 +78,25 @@ def _refined(frame: MotionFeatures, image: ChartImage | None, config: Config) ->
     )
 
 
-def _row(frame: MotionFeatures, chart_from_scene: np.ndarray, usable: np.ndarray, new_footage: bool) -> tuple:
-    """One frame's entry in each field of `Frames`."""
-    view, motion = frame.tracked.view, frame.channels
-    cells = resize(usable * np.uint8(255), motion.shape) == 255
-    if not cells.all():
-        motion = motion * cv2.erode(cells.view(np.uint8), None, iterations=2).view(np.int8)[..., None]
-    chart_from_frame = (chart_from_scene @ frame.tracked.pose.scene_from_frame).astype(np.float32)
-    contrast = np.float32(contrast_gain(view.grey, view.usable))
-    return view.colour, chart_from_frame, motion, cells, contrast, new_footage
-
-
-def _batched(rows: list[tuple], size: int) -> Frames:
-    """The last frame repeats to fill the batch, so that one compiled program serves every clip."""
-    fields: list = [np.stack(field) for field in zip(*rows, *rows[-1:] * (size - len(rows)), strict=True)]
-    return Frames(*fields)
+def pack(
+    frames: Sequence[MotionFeatures],
+    chart_from_scene: np.ndarray,
+    overlay: np.ndarray,
+    new_footage: bool = False,
+    batch: int = 1,
+) -> tuple[Frames, list[np.ndarray]]:
+    """The step's input, and each frame's usable pixels. The last frame repeats to fill the `batch`."""
+    rows, masks = [], []
+    for frame in frames:
+        view, motion = frame.tracked.view, frame.channels
+        masks.append((view.usable > 0) & ~shown(overlay, view.grey))
+        cells = resize(masks[-1] * np.uint8(255), motion.shape) == 255
+        if not cells.all():
+            motion = motion * cv2.erode(cells.view(np.uint8), None, iterations=2).view(np.int8)[..., None]
+        chart_from_frame = (chart_from_scene @ frame.tracked.pose.scene_from_frame).astype(np.float32)
+        contrast = np.float32(contrast_gain(view.grey, view.usable))
+        rows.append((view.colour, chart_from_frame, motion, cells, contrast, new_footage))
+    return Frames._make(map(np.stack, zip(*rows, *rows[-1:] * (batch - len(rows)), strict=True))), masks
 
 
 def as_frame(sample: Candidate, pose: FramePose) -> MotionFeatures:
@@ -108,10 +111,10 @@ def has_large_mover(sample: Candidate) -> bool:
     return bool(np.mean(np.asarray(sample.moving) > 0.5) > LARGE_MOVER)
 
 
-def complete_mover(sample: Candidate, weights: Weights, store: Store = in_memory) -> Candidate:
+def complete_mover(sample: Candidate, weights: Weights, overlay: np.ndarray, store: Store = in_memory) -> Candidate:
     """The sample with a large mover ruled out whole: flow misses its plain inside, which the network fills in."""
     frame = as_frame(sample, FramePose(sample.scene, "ok", np.eye(3)))
-    frames = _batched([_row(frame, np.eye(3), frame.tracked.view.usable > 0, False)], 1)
+    frames = pack([frame], np.eye(3), overlay)[0]
     nothing: Any = np.zeros(frames.usable.shape, np.uint8)
     logits = np.asarray(network_logits(weights, frames, Prediction(frames.colour, nothing, nothing)))[0]
     covered = resize((logits > 0) * np.uint8(255), sample.moving.shape) > 0

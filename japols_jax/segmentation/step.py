@@ -40,6 +40,17 @@ class Frames(NamedTuple):
 @partial(jax.jit, static_argnames="config")
 def foreground_logits(weights: Weights, chart: ChartArrays, frames: Frames, config: Config) -> tuple[Array, Prediction]:
     """(n, h, w) float32 logits, positive on foreground, and the prediction that they rest on."""
+    predictions = predict_backgrounds(chart, frames, config)
+    if config.foreground.method == "threshold":
+        logits = _thresholded(frames.colour, predictions, config.foreground.threshold)
+    else:
+        logits = network_logits(weights, frames, predictions)
+    return jnp.clip(logits, -CERTAIN, CERTAIN), predictions
+
+
+@partial(jax.jit, static_argnames="config")
+def predict_backgrounds(chart: ChartArrays, frames: Frames, config: Config) -> Prediction:
+    """The step's first half: warping, exposure and projection."""
 
     def predict(frame: Frames) -> Prediction:
         still = frame.usable & (moving_share(frame.motion) < 0.5)
@@ -49,22 +60,19 @@ def foreground_logits(weights: Weights, chart: ChartArrays, frames: Frames, conf
         counts = frame.usable & config.foreground.model
         return Prediction(found.background, found.noise * counts, found.trust * counts)
 
-    predictions = each(predict, frames)
-    if config.foreground.method == "threshold":
-        return _thresholded(frames.colour, predictions, config.foreground.threshold), predictions
-    return network_logits(weights, frames, predictions), predictions
+    return each(predict, frames)
 
 
 @jax.jit
 def network_logits(weights: Weights, frames: Frames, predictions: Prediction) -> Array:
-    """The second half of `foreground_logits`. With no trust in the predictions, it goes by motion alone."""
+    """The step's second half: features and the network. With no trust in the predictions, it goes by motion alone."""
     inputs = frames.colour, predictions, frames.motion, frames.contrast, frames.new_footage
     logits = cell_logits(weights, each(lambda one: gather(*one), inputs))
-    return by_pixel(jnp.clip(logits, -CERTAIN, CERTAIN), (frames.colour.shape[1], frames.colour.shape[2]))
+    return by_pixel(logits, (frames.colour.shape[1], frames.colour.shape[2]))
 
 
 def _thresholded(colour: Array, predictions: Prediction, threshold: float) -> Array:
     """The paper's rule, as logits that cross 0 where the mean squared error crosses the `threshold`."""
     known = (predictions.trust > 0).repeat(CELL, 1).repeat(CELL, 2)[:, : colour.shape[1], : colour.shape[2]]
     error = known * jnp.square((colour.astype(np.float32) - predictions.background) / 255).mean(-1)
-    return jnp.clip(3 * jnp.log((error + 1e-6) / (threshold + 1e-6)), -CERTAIN, CERTAIN)
+    return 3 * jnp.log((error + 1e-6) / (threshold + 1e-6))

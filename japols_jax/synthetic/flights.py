@@ -68,7 +68,7 @@ def render_flight(
         _draw(images[index], vehicles, index, np.linalg.inv(pose))
     _degrade(camera_rng, images, rough)
     if compressed:
-        _compress(images, quality=int(camera_rng.integers(24, 33) if rough else camera_rng.integers(18, 29)))
+        compress(images, quality=int(camera_rng.integers(24, 33) if rough else camera_rng.integers(18, 29)))
     scene_from_frame = normalised(np.linalg.inv(ground_from_frame[0]) @ ground_from_frame)
     return Flight(images, scene_from_frame, _landmarks(scene_from_frame, shape))
 
@@ -161,7 +161,7 @@ def _degrade(rng: Generator, images: np.ndarray, rough: bool) -> None:
         cv2.addWeighted(image, gain * (1 - haze), speckle, 1.0, gain * haze * 170, image, cv2.CV_8U)
 
 
-def _compress(images: np.ndarray, quality: int) -> None:
+def compress(images: np.ndarray, quality: int, preset: str = "faster") -> None:
     """Encode at the constant rate factor `quality` and decode again, in place."""
     import av
 
@@ -169,7 +169,7 @@ def _compress(images: np.ndarray, quality: int) -> None:
     with av.open(video, "w", format="h264") as container:
         # Otherwise the encoder's output depends on the number of threads, and with AVX-512 on chance.
         repeatable = {"threads": "1", "x264-params": "cpu-independent=1"}
-        stream = container.add_stream("libx264", 30, options={"crf": str(quality), "preset": "faster"} | repeatable)
+        stream = container.add_stream("libx264", 30, options={"crf": str(quality), "preset": preset} | repeatable)
         stream.height, stream.width = images.shape[1:3]
         for image in images:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
