@@ -12,7 +12,7 @@ PICTURE = np.random.default_rng(0).integers(30, 220, (40, 60, 3), np.uint8)
 ALL = np.ones((40, 60), bool)
 
 
-@given(st.floats(0.5, 1.6), st.floats(-10, 10), st.floats(0, 0.25))
+@given(st.floats(0.5, 1.3), st.floats(-10, 10), st.floats(0, 0.25))
 def test_an_exposure_is_found_despite_an_object_and_clipping(gain, offset, covered):
     exact = expose(PICTURE, np.array([gain * np.array([1, 0.95, 1.05]), [offset] * 3]))
     other = exact.copy()

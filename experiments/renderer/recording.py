@@ -61,7 +61,7 @@ class Camcorder:
     def record(self, canvas: np.ndarray, index: int) -> np.ndarray:
         """The RGB frame of a canvas whose fourth channel marks the movers."""
         if self.warmth:
-            heat = self.warmth * canvas[..., 3] / np.float32(255)
+            heat = canvas[..., 3] * np.float32(self.warmth / 255)
             canvas = cv2.blendLinear(np.full_like(canvas, 255), canvas, heat, 1 - heat)
         if self.snow:
             canvas = cv2.add(canvas, self.snow.light())

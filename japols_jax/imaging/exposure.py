@@ -28,7 +28,7 @@ def fit_exposure(source: Any, target: Any, used: Any) -> Any:
 
     source, target = source.T, target.T
     gain, offset = xp.exp(mean(xp.log((target + 4) / (source + 4)), used)), 0
-    for _ in range(3):
+    for _ in range(4):
         residuals = xp.sum(xp.abs(source * gain + offset - target), axis=0)
         # The geometric mean stands in for the median, which would need a sort.
         weights = used * geman_mcclure((residuals / (1.5 * xp.exp(mean(xp.log(residuals + 1), used)))) ** 2)
