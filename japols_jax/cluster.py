@@ -9,7 +9,10 @@ import json
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import accumulate, islice
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import jax
@@ -33,10 +36,33 @@ _PIECE = 1 << 18
 """Bytes travel in pieces of one size, so that one compiled program carries them all."""
 _SETTLING = 24
 """Motion features remember earlier frames by a factor of 0.7 each, which after this many is below their rounding."""
+_apart = ContextVar("apart", default=False)
+
+
+@contextmanager
+def apart() -> Iterator[None]:
+    """Within the block each process works on footage of its own. At its end all wait for each other, and part."""
+    _apart.set(True)
+    try:
+        yield
+    finally:
+        _apart.set(False)
+    # Unlike an exchange, this may wait for days.
+    jax.distributed.shutdown()
+
+
+def shared_folder(out: Path, folder: Path) -> Path:
+    """The first process's `folder`, which lies in `out`. Raises InputError unless all can see it."""
+    folder = out / gather(folder.name)[0]
+    if not all(gather(folder.is_dir())):
+        raise InputError(f"not all processes see the same {out}: put --out on a file system that all share")
+    return folder
 
 
 def own_jobs(jobs: Sequence[Item], survey: Survey) -> Sequence[Item]:
     """The charts that this process is to learn. Raises InputError unless all processes have surveyed the same clip."""
+    if _apart.get():
+        return jobs
     if jax.process_count() > 1:
         pictures = [zlib.crc32(np.asarray(sample.frame.colour).tobytes()) for sample in survey.samples]
         agree([len(jobs), len(survey.poses), pictures], OTHER_FOOTAGE)
@@ -47,6 +73,9 @@ def all_charts(own: Iterable[Learnt], total: int, store: Store) -> Iterator[Lear
     """What every process learnt from its `own_jobs`, in the jobs' order. One chart at a time is in memory."""
     # All of our own come first, so that no process stands idle while it has work left.
     learnt = iter(list(own))
+    if _apart.get():
+        yield from learnt
+        return
     for job in range(total):
         if (owner := job % jax.process_count()) == jax.process_index():
             mine = next(learnt)

@@ -113,11 +113,12 @@ def test_a_failure_leaves_no_trace(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_second_run_does_not_replace_one_that_finished_meanwhile(tmp_path):
-    with pytest.raises(InputError, match="--overwrite"), output_folder(tmp_path, PATTERNS, [], False) as staging:
-        put(staging, {"panorama.png": "slow"})
-        publish(tmp_path, {"panorama.png": "quick"})
-    assert contents(tmp_path) == {"panorama.png": "quick"}
+def test_a_second_run_into_a_folder_in_use_is_refused_at_once(tmp_path):
+    with output_folder(tmp_path / "out", PATTERNS, [], False) as staging:
+        refused(tmp_path / "out", "in use")
+        put(staging, {"panorama.png": "first"})
+    assert contents(tmp_path) == {"out/panorama.png": "first"}
+    publish(tmp_path / "out", {"panorama.png": "second"}, overwrite=True)
 
 
 def test_a_kill_leaves_earlier_results_intact_and_a_rerun_clears_up(tmp_path):

@@ -7,11 +7,8 @@ from typing import NoReturn
 from japols_jax.cli import joining, train
 from japols_jax.cli.arguments import parse
 from japols_jax.cli.process import run_alone
-from japols_jax.cli.terminal import complain
+from japols_jax.cli.terminal import BAD_INPUT, INTERRUPTED, complain, explain
 from japols_jax.errors import InputError
-
-BAD_INPUT = 2
-INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,9 +39,5 @@ def _explain(error: BaseException) -> int:
     if isinstance(error, KeyboardInterrupt):
         complain("interrupted")
         return INTERRUPTED
-    if isinstance(error, OSError):
-        where = f" ({error.filename})" if error.filename else ""
-        complain(f"{error.strerror or error}{where}: check the free space and the permissions, then run again")
-    else:
-        complain(str(error))
+    complain(explain(error))
     return BAD_INPUT

@@ -14,6 +14,7 @@ from japols_jax.config import PRESETS
 from japols_jax.errors import InputError
 from japols_jax.media.words import ALIGN_DEFAULT, ALIGN_WORDS, FILES, RUN_DEFAULT
 
+STANDARD_INPUT = Path("-")
 _EXAMPLES = {
     "run": ("learn the scene from a clip and separate that clip", "clip.mp4 --out result --save masks,clean"),
     "fit": ("learn a scene and save it as one file", "monday.mp4 --out yard.japols"),
@@ -57,7 +58,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             inherited_absl_flags=None,
         )
 
-    run = command("run", "INPUT --out DIR [options]")
+    run = command("run", "INPUT... --out DIR [options]")
     _add_results(run, FILES, RUN_DEFAULT)
     _add_settings(run)
     _add_footage(run)
@@ -67,16 +68,18 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     fit.add_argument("--out", type=_path, required=True, metavar="MODEL", help="the model's file")
     fit.add_argument("--overwrite", action="store_true", help="replace that file")
     _add_settings(fit)
-    _add_footage(fit)
+    _add_footage(fit, several=False)
     joining.add_arguments(fit)
 
-    apply = command("apply", "MODEL INPUT --out DIR [options]")
+    apply = command("apply", "MODEL INPUT... --out DIR [options]")
     apply.add_argument("model", type=_path, metavar="MODEL", help="a file made by japols fit")
     _add_results(apply, FILES, RUN_DEFAULT)
     _add_settings(apply, preset=None)
     _add_footage(apply)
+    apply.add_argument("--json", action="store_true", help="print a line for each frame; INPUT - is a pipe")
+    joining.add_arguments(apply)
 
-    align = command("align", "INPUT --out DIR [options]")
+    align = command("align", "INPUT... --out DIR [options]")
     _add_results(align, ALIGN_WORDS, ALIGN_DEFAULT)
     methods = ("direct", "cnn", "lstm")
     align.add_argument(
@@ -85,6 +88,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     align.add_argument("--weights", type=_path, metavar="FILE", help="from japols train, for cnn and lstm")
     _add_settings(align, masks=False)
     _add_footage(align)
+    joining.add_arguments(align)
 
     score = command("score", "DIR TRUTH")
     score.add_argument("results", type=_path, metavar="DIR", help="the --out folder of run, apply or align")
@@ -98,12 +102,16 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     train.add_arguments(training)
     joining.add_arguments(training)
 
-    parser.set_defaults(typed=shlex.join(["japols", *argv]), coordinator=None, process=None)
+    parser.set_defaults(typed=shlex.join(["japols", *argv]), coordinator=None, process=None, job=None)
     return parser.parse_args(argv)
 
 
-def _add_footage(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=_path, metavar="INPUT", help="a video, or a folder of images")
+def _add_footage(parser: argparse.ArgumentParser, *, several: bool = True) -> None:
+    if several:
+        what = "videos, or folders of videos or of images"
+        parser.add_argument("inputs", type=_input, nargs="+", metavar="INPUT", help=what)
+    else:
+        parser.add_argument("input", type=_input, metavar="INPUT", help="a video, or a folder of images")
     parser.add_argument("--ignore", type=_path, metavar="MASK", help="an image, white on the region to leave out")
     parser.add_argument("--start", type=int, default=0, metavar="N", help="the first frame, counted from 0")
     parser.add_argument("--end", type=int, metavar="N", help="stop before this frame")
@@ -133,6 +141,11 @@ def _path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(text)
+
+
+def _input(text: str) -> Path:
+    # A path drops the dot of "./-", which names a file.
+    return Path(text).absolute() if text != "-" and Path(text) == STANDARD_INPUT else _path(text)
 
 
 def _words(known: Collection[str]) -> Callable[[str], list[str]]:

@@ -1,36 +1,44 @@
 """One function for each command. Each checks what it can before it loads JAX, and returns the exit status."""
 
 import json
+import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import asdict
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from japols_jax import aligning
+from japols_jax.cli import batch, live
+from japols_jax.cli.arguments import STANDARD_INPUT
 from japols_jax.cli.cache import use_compilation_cache
 from japols_jax.cli.joining import is_first, same_checkpoints
-from japols_jax.cli.terminal import Stages, complain, say
+from japols_jax.cli.terminal import BAD_INPUT, DAMAGED, DONE, Stages, complain, say
 from japols_jax.config import PRESETS, Config, override
 from japols_jax.errors import InputError
 from japols_jax.media import summary
-from japols_jax.media.folder import check_model_path, output_folder
+from japols_jax.media.folder import check_model_path, listed, output_folder
 from japols_jax.media.outputs import Outputs
 from japols_jax.media.pictures import write_png
 from japols_jax.media.reading import Clip, read_clip, read_mask
 from japols_jax.media.report import About
 from japols_jax.media.words import FILES
+from japols_jax.model import Model
 from japols_jax.results import Pose
 
-DONE, DAMAGED = 0, 3
 DEMO_FRAMES, DEMO_SHAPE = 48, (270, 480)
 
 
 def run(args: Namespace) -> int:
-    stages, config = Stages(), _config(args)
+    return _each(args, partial(_run, _config(args)))
+
+
+def _run(config: Config, args: Namespace) -> int:
+    stages = Stages()
     clip, ignore = _footage(args)
     if not is_first(args):
         _separate_block(args.out, args, clip, ignore, config, stages)
@@ -68,31 +76,55 @@ def fit(args: Namespace) -> int:
 
 
 def apply(args: Namespace) -> int:
-    stages = Stages()
     _config(args, PRESETS["default"])
-    clip, ignore = _footage(args)
-    with _folder(args, clip) as folder:
-        use_compilation_cache()
-        from japols_jax import pipeline
-        from japols_jax.media.model_file import load
+    model, stop = cache(partial(_load, args.model)), live.Stop()
+    if batch.is_batch(args):
+        model()  # A bad model is refused once, and not for each clip.
+    work = partial(_apply, model, sys.stdout if args.json else None, stop)
+    with (
+        redirect_stdout(sys.stderr if args.json else sys.stdout),
+        live.stopped_by_signals(stop) if STANDARD_INPUT in args.inputs else nullcontext(),
+    ):
+        return _each(args, work) or stop.status
 
-        model = load(args.model)
+
+def _apply(load: Callable[[], Model], lines: TextIO | None, stop: live.Stop, args: Namespace) -> int:
+    stages = Stages()
+    clip, ignore = _footage(args, stop)
+    with _folder(args, clip) as folder:
+        model = load()
+        from japols_jax import pipeline
+
         config = _config(args, model.config)
-        outputs = Outputs(folder, args.save, clip, _about(args, config, stages, own_path=False), stages)
-        outputs.add_separations(
-            pipeline.separate(model, clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages)
+        outputs = _outputs(folder, args, clip, config, stages)
+        results = pipeline.separate(
+            model, clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages
         )
+        if clip.once:
+            results = live.while_there_is_room(results, folder, stop)
+        outputs.add_separations(live.printed(results, clip, lines, stop) if lines else results)
         outputs.finish(pipeline.panoramas(model), args.lock)
     return _conclude(args, clip, outputs, stages)
 
 
+def _load(path: Path) -> Model:
+    use_compilation_cache()
+    from japols_jax.media.model_file import load
+
+    return load(path)
+
+
 def align(args: Namespace) -> int:
-    stages, config = Stages(), _config(args)
     if args.weights and args.method == "direct":
         raise InputError("--method direct has no weights: add --method cnn or lstm, or leave --weights out")
+    return _each(args, partial(_align, _config(args)))
+
+
+def _align(config: Config, args: Namespace) -> int:
+    stages = Stages()
     clip, ignore = _footage(args)
     with _folder(args, clip) as folder:
-        outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)
+        outputs = _outputs(folder, args, clip, config, stages)
         # Tracking alone needs no JAX, and can finish in the time that it takes to load.
         if outputs.mosaic or args.method != "direct":
             use_compilation_cache()
@@ -146,7 +178,7 @@ def _separate(
     use_compilation_cache()
     from japols_jax import pipeline
 
-    outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)
+    outputs = _outputs(folder, args, clip, config, stages)
     model, separations = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages)
     outputs.warnings += model.warnings
     outputs.add_separations(separations)
@@ -160,10 +192,8 @@ def _separate_block(
     """`_separate` as one of several processes. All write in the first one's `folder`, and it does the rest."""
     from japols_jax import cluster, pipeline
 
-    folder = args.out / cluster.gather(folder.name)[0]
-    if not all(cluster.gather(folder.is_dir())):
-        raise InputError(f"not all processes see the same {args.out}: put --out on a file system that all share")
-    outputs = Outputs(folder, args.save, clip, _about(args, config, stages), stages)
+    folder = cluster.shared_folder(args.out, folder)
+    outputs = _outputs(folder, args, clip, config, stages)
     model, own = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, split=True, progress=stages)
     blocks = cluster.gather(outputs.write_block(own, cluster.block(len(clip.records))))
     if is_first(args):
@@ -180,8 +210,24 @@ def _config(args: Namespace, otherwise: Config | None = None) -> Config:
     return override(otherwise if otherwise and not args.preset else PRESETS[args.preset], fields)
 
 
-def _footage(args: Namespace) -> tuple[Clip, np.ndarray | None]:
-    clip = read_clip(args.input, start=args.start, end=args.end, step=args.step)
+def _each(args: Namespace, work: batch.Work) -> int:
+    if STANDARD_INPUT in args.inputs and len(args.inputs) > 1:
+        raise InputError("standard input cannot be part of a batch: give - as the only INPUT")
+    if args.process and args.command != "run" and not batch.is_batch(args):
+        raise InputError(f"{args.command} shares out whole clips: give several, or leave --coordinator out")
+    return batch.each(args, work)
+
+
+def _footage(args: Namespace, stop: live.Stop | None = None) -> tuple[Clip, np.ndarray | None]:
+    picking = {"start": args.start, "end": args.end, "step": args.step}
+    if args.input != STANDARD_INPUT:
+        clip = read_clip(args.input, **picking)
+    elif stop is None:
+        raise InputError(f"{args.command} cannot read standard input: save it to a file, or use japols apply")
+    elif "stabilised" in args.save:
+        raise InputError("the stabilised video needs a second pass, which a stream cannot give: leave it out of --save")
+    else:
+        clip = live.read_standard_input(picking, stop)
     return clip, read_mask(args.ignore, clip.shape) if args.ignore else None
 
 
@@ -191,7 +237,7 @@ def _inputs(args: Namespace) -> list[Path]:
 
 def _folder(args: Namespace, clip: Clip) -> AbstractContextManager[Path]:
     _check_lock(args, clip.picked[: clip.expected])
-    return output_folder(args.out, [FILES[word] for word in args.save], _inputs(args), args.overwrite)
+    return output_folder(args.out, [FILES[word] for word in args.save], _inputs(args), args.overwrite, args.job)
 
 
 def _check_lock(args: Namespace, frames: range) -> None:
@@ -201,9 +247,10 @@ def _check_lock(args: Namespace, frames: range) -> None:
         raise InputError(f"--lock {args.lock} is outside the clip: choose a frame from {frames[0]} to {frames[-1]}")
 
 
-def _about(args: Namespace, config: Config, stages: Stages, own_path: bool = True) -> About:
-    title = str(Path(*args.input.parts[-2:])) if "input" in args else "Demo: a rendered pan"
-    return About(title, args.typed, dict(_flattened(asdict(config))), stages.timings, own_path)
+def _outputs(folder: Path, args: Namespace, clip: Clip, config: Config, stages: Stages) -> Outputs:
+    title = str(Path(*clip.path.parts[-2:])) if "input" in args else "Demo: a rendered pan"
+    about = About(title, args.typed, dict(_flattened(asdict(config))), stages.timings, args.command != "apply")
+    return Outputs(folder, args.save, clip, about, stages, replacing=bool(listed(args.out)))
 
 
 def _flattened(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
@@ -220,11 +267,16 @@ def _conclude(args: Namespace, clip: Clip, outputs: Outputs, stages: Stages) -> 
         )
         raise InputError(f"every frame is lost, as {args.out / FILES['transforms']} records: {cause}")
     _summarise(outputs.names, outputs.poses, outputs.shares, outputs.warnings)
-    written = ", ".join(FILES[word].removesuffix("*.png") for word in args.save)
-    say(f"Wrote {written} in {args.out} ({stages.elapsed():.1f} s).")
-    if "report" in args.save:
+    written = [word for word in args.save if word not in outputs.failures.causes]
+    names = ", ".join(FILES[word].removesuffix("*.png") for word in written)
+    say(f"Wrote {names} in {args.out} ({stages.elapsed():.1f} s).")
+    if "report" in written:
         say(f"Open {args.out / FILES['report']} to see the result.")
-    return _status(clip)
+    args.summary = " ".join([*summary.findings(outputs.names, outputs.poses, outputs.shares), *outputs.troubles])
+    status = _status(clip)
+    for line in outputs.failed:
+        complain(f"{args.out}: {line}")
+    return BAD_INPUT if outputs.failed else status
 
 
 def _summarise(names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float], warnings: Sequence[str]) -> None:

@@ -5,6 +5,9 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
+DONE, BAD_INPUT, DAMAGED, INTERRUPTED = 0, 2, 3, 130
+"""Exit statuses."""
+
 
 def say(line: str, stream: TextIO | None = None) -> None:
     """Print one line, whatever characters a file name brought into it."""
@@ -17,6 +20,14 @@ def complain(line: str) -> None:
     if sys.stderr.isatty():
         print("\r\x1b[K", end="", file=sys.stderr)  # Clears the bar of a stage that was cut short.
     say(f"japols: {line}", sys.stderr)
+
+
+def explain(error: BaseException) -> str:
+    """The cause and the remedy, for an InputError or an OSError."""
+    if not isinstance(error, OSError):
+        return str(error)
+    where = f" ({error.filename})" if error.filename else ""
+    return f"{error.strerror or error}{where}: check the free space and the permissions, then run again"
 
 
 class Stages:

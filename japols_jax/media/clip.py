@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from japols_jax.errors import InputError
+from japols_jax.runtime.spill import SpillList
 
 MAX_PIXELS = 40_000_000
 MAX_SIDE = 16_384
@@ -32,6 +33,8 @@ class Clip(ABC):
     """Upright (H, W, 3) uint8 RGB frames, decoded as they are asked for, and the same on every pass."""
 
     is_video: bool
+    once = False
+    """Whether the frames can be read only once, as those of a pipe."""
     shape: tuple[int, int]
     """(H, W) of every frame."""
     expected: int | None
@@ -43,10 +46,15 @@ class Clip(ABC):
         self.path = path
         self.picked = picked
         """The input's indices that were asked for; they may run past its end."""
-        self.records: list[Record] = []
+        self.records: list[Record] | SpillList[Record] = []
         """One for each frame yielded so far; complete after one pass."""
         self.damage: str | None = None
         """One line that says where the input broke; final after one pass."""
+
+    @property
+    def sound(self) -> Path | None:
+        """The file that holds the sound, if there may be any."""
+        return self.path if self.is_video and not self.once else None
 
     @abstractmethod
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
@@ -54,7 +62,8 @@ class Clip(ABC):
 
     def __iter__(self) -> Iterator[np.ndarray]:
         for position, (record, frame) in enumerate(self._frames()):
-            self.records[position : position + 1] = [record]
+            if position == len(self.records):
+                self.records.append(record)
             yield frame
         if not self.records:
             raise self._nothing_to_read()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from itertools import groupby, islice, pairwise
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -29,15 +30,21 @@ _DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS + MAX_PIXELS // 16)}
 Stamped = tuple[Record, av.VideoFrame]
 
 
+def open_container(source: Any) -> InputContainer:
+    """Open an address or an object with `read`, if it is in a format that holds its own pictures."""
+    return av.open(
+        source,
+        "r",
+        options=_DECODER_OPTIONS,
+        container_options={"format_whitelist": _DEMUXERS, "protocol_whitelist": "file"},
+        metadata_errors="replace",
+    )
+
+
 def open_video(path: Path) -> InputContainer:
     """Open one local file, whatever its name looks like, and nothing that it refers to."""
     try:
-        return av.open(
-            f"file:{path}",
-            options=_DECODER_OPTIONS,
-            container_options={"format_whitelist": _DEMUXERS, "protocol_whitelist": "file"},
-            metadata_errors="replace",
-        )
+        return open_container(f"file:{path}")
     except PermissionError as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}; check its permissions") from error
     except av.FFmpegError as error:
@@ -56,29 +63,35 @@ class VideoClip(Clip):
         with open_video(path) as container:
             stream = self._stream(container)
             check_size(path, stream.height, stream.width)
-            self._period = 1 / float(stream.average_rate or stream.guessed_rate or ASSUMED_RATE)
+            self._period = self._stated_period(stream)
             self._cut_short = is_cut_short(path, container.format.name)
             count = stream.frames or round(_duration(container, stream) / self._period)
-            pixel_aspect = float(stream.sample_aspect_ratio or 1)
             first = next(filter(None, self._decode(container, stream)), None)
-        if first is None:
-            cause = "cut short" if self._cut_short else f"broken, or past {SIZE_LIMIT}"
-            raise InputError(f"{path} has no frame to read: it is {cause}; copy or export it again")
+            if first is None:
+                cause = "cut short" if self._cut_short else f"broken, or past {SIZE_LIMIT}"
+                raise InputError(f"{path} has no frame to read: it is {cause}; copy or export it again")
+            self._describe(stream, first)
+        self.expected = len(range(picked.start, min(picked.stop, count), picked.step)) or None
+        if picked.start and not self._reaches(picked.start):
+            self.damage = f"{path} is cut short before frame {picked.start}" if self._cut_short else None
+            raise self._nothing_to_read()
+
+    def _stated_period(self, stream: av.VideoStream) -> float:
+        return 1 / float(stream.average_rate or stream.guessed_rate or ASSUMED_RATE)
+
+    def _describe(self, stream: av.VideoStream, first: av.VideoFrame) -> None:
+        pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self._stored_aspect = first.width / first.height
         # Scaling to 854x480 leaves a pixel aspect of 1280:1281, which is not worth a resampling.
         square = math.isclose(pixel_aspect, 1, rel_tol=0.01)
         self._height, self._width = first.height, first.width if square else max(round(first.width * pixel_aspect), 1)
-        check_size(path, self._height, self._width)
+        check_size(self.path, self._height, self._width)
         matrix = first.side_data.get("DISPLAYMATRIX")
         self._orientation = (
             Orientation.from_display_matrix(np.frombuffer(matrix, np.int32)) if matrix else Orientation()
         )
         self.shape = self._orientation.shape(self._height, self._width)
-        self.rate = 1 / (self._period * picked.step)
-        self.expected = len(range(picked.start, min(picked.stop, count), picked.step)) or None
-        if picked.start and not self._reaches(picked.start):
-            self.damage = f"{path} is cut short before frame {picked.start}" if self._cut_short else None
-            raise self._nothing_to_read()
+        self.rate = 1 / (self._period * self.picked.step)
 
     def _stream(self, container: InputContainer) -> av.VideoStream:
         """The default picture track, or else the largest; never cover art."""
@@ -96,13 +109,16 @@ class VideoClip(Clip):
             return next(islice(_packets(container, self._stream(container)), index, None), None) is not None
 
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
-        reformatter = VideoReformatter()
         with open_video(self.path) as container:
             stream = self._stream(container)
             stream.thread_type = "AUTO"
-            for record, frame in _progressive(self._intact(container, stream)):
-                if record.index in self.picked:
-                    yield record, self._orientation.upright(self._rgb(frame, reformatter))
+            yield from self._upright(self._intact(container, stream, self._decode(container, stream)))
+
+    def _upright(self, frames: Iterator[Stamped]) -> Iterator[tuple[Record, np.ndarray]]:
+        reformatter = VideoReformatter()
+        for record, frame in _progressive(frames):
+            if record.index in self.picked:
+                yield record, self._orientation.upright(self._rgb(frame, reformatter))
 
     def _rgb(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> np.ndarray:
         hdr = frame.color_trc in (PQ, HLG)
@@ -114,10 +130,12 @@ class VideoClip(Clip):
         # An RGB frame passes through as it is, and the decoder may still predict from it.
         return pixels.copy() if frame.format.name == "rgb24" else pixels
 
-    def _intact(self, container: InputContainer, stream: av.VideoStream) -> Iterator[Stamped]:
+    def _intact(
+        self, container: InputContainer, stream: av.VideoStream, decoded: Iterator[av.VideoFrame | None]
+    ) -> Iterator[Stamped]:
         """The frames from the selection's start to its end, or to the first break."""
         index, time, origin, broken = -1, -self._period, None, False
-        for index, frame in enumerate(self._decode(container, stream)):
+        for index, frame in enumerate(decoded):
             # A fault spreads until the next key frame, so one before the selection need not matter.
             broken = frame is None or frame.is_corrupt or (broken and not frame.key_frame)
             # AVI stores no presentation times, and raw streams no times at all.

@@ -21,7 +21,7 @@ BT709 = 1
 
 @contextmanager
 def video_writer(
-    path: Path, shape: Shape, rate: float, *, sound: Path | None = None
+    path: Path, shape: Shape, rate: float, *, sound: Path | None = None, warn: Callable[[str], None] = lambda line: None
 ) -> Iterator[Callable[[np.ndarray, float], None]]:
     """Yield `write(image, seconds)`, which takes RGB for an `.mp4` path and RGBA for `.mov`.
 

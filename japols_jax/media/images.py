@@ -102,10 +102,10 @@ def list_images(folder: Path) -> list[Path]:
     """The visible images directly in a folder, in natural order: `shot 2.JPG` before `Shot 10.jpg`."""
     named = (path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES and not path.name.startswith("."))
     # A dangling link stays in, to be reported as a lost frame.
-    return sorted((path for path in named if path.is_file() or not path.exists()), key=_natural_key)
+    return sorted((path for path in named if path.is_file() or not path.exists()), key=natural_key)
 
 
-def _natural_key(path: Path) -> tuple[list[str | int], str]:
+def natural_key(path: Path) -> tuple[list[str | int], str]:
     parts = re.split(r"(\d+)", path.stem.casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], path.name
 

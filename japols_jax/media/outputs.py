@@ -13,6 +13,7 @@ import numpy as np
 
 from japols_jax.media import pictures
 from japols_jax.media.boxes import BoxTracker
+from japols_jax.media.failures import Failures
 from japols_jax.media.reading import Clip, Record
 from japols_jax.media.report import About, Report
 from japols_jax.media.summary import troubles
@@ -21,6 +22,7 @@ from japols_jax.media.words import FILES
 from japols_jax.progress import Progress, silent
 from japols_jax.rendering.stabilising import steadied, steady_views
 from japols_jax.results import Panorama, Pose, Separation
+from japols_jax.runtime.spill import SpillList
 from japols_jax.runtime.threads import ahead, in_parallel
 
 Row = tuple[dict[str, Any], float]
@@ -37,17 +39,31 @@ _PICTURES: dict[str, Callable[[Separation], np.ndarray]] = {
 
 
 class Outputs:
-    """Writes into an existing `folder`: call `add_separations`, `add_blocks` or `add_poses` once, then `finish`."""
+    """Writes into an existing `folder`: call `add_separations`, `add_blocks` or `add_poses` once, then `finish`.
 
-    def __init__(self, folder: Path, words: Collection[str], clip: Clip, about: About, progress: Progress = silent):
+    Every write goes through `failures`, so that an output that fails is left out and the others are kept.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        words: Collection[str],
+        clip: Clip,
+        about: About,
+        progress: Progress = silent,
+        *,
+        replacing: bool = False,
+    ):
         self._folder, self._words, self._clip, self._progress = folder, set(words), clip, progress
         self._report = Report(about, clip.expected) if "report" in words else None
         self._tracker = BoxTracker()
+        self.failures = Failures(words, replacing)
         self.warnings: list[str] = []
-        """What the model reports of its solvers."""
-        self.records: list[Record] = []
-        self.poses: list[Pose] = []
-        self.shares: list[float] = []
+        """What the model reports of its solvers, and the videos of their sound."""
+        # A stream may go on for days.
+        self.records: list[Record] | SpillList[Record] = SpillList() if clip.once else []
+        self.poses: list[Pose] | SpillList[Pose] = SpillList() if clip.once else []
+        self.shares: list[float] | SpillList[float] = SpillList() if clip.once else []
         """Each frame's share of foreground; empty if the clip was only aligned."""
 
     @property
@@ -56,7 +72,16 @@ class Outputs:
 
     @property
     def troubles(self) -> list[str]:
-        return troubles(self.names, self.poses) + self.warnings + ([self._clip.damage] if self._clip.damage else [])
+        damage = [self._clip.damage] if self._clip.damage else []
+        return troubles(self.names, self.poses) + self.warnings + damage + self.failed
+
+    @property
+    def failed(self) -> list[str]:
+        """One line for each output that could not be written."""
+        return [
+            f"{FILES[word].removesuffix('*.png')} could not be written ({cause}); the other results are kept"
+            for word, cause in self.failures.causes.items()
+        ]
 
     @property
     def backgrounds(self) -> bool | Callable[[int], bool]:
@@ -79,11 +104,12 @@ class Outputs:
         filmed = self._words & _VIDEOS
 
         def pictured(frame: tuple[int, Separation]) -> tuple[int, Separation, dict[str, np.ndarray]]:
-            self._write_files(*frame, self._words & _BY_FRAME)
-            return *frame, {word: _PICTURES[word](frame[1]) for word in filmed}
+            for word in self._words & _BY_FRAME:
+                self.failures.attempt(word, self._write_files, *frame, [word])
+            return *frame, {word: self.failures.attempt(word, _PICTURES[word], frame[1]) for word in filmed}
 
         with ExitStack() as stack:
-            videos = {word: stack.enter_context(self._video(word)) for word in filmed}
+            videos = {word: stack.enter_context(self.failures.writer(word, self._video(word))) for word in filmed}
             frames = in_parallel(pictured, enumerate(ahead(separations) if filmed else separations))
             for position, result, shots in stack.enter_context(closing(frames)):
                 for word, write in videos.items():
@@ -98,11 +124,11 @@ class Outputs:
         record = self._clip.records[position]
         if "boxes" in self._words:
             cut = position > 0 and result.pose.scene != self.poses[-1].scene
-            with (self._folder / FILES["boxes"]).open("a") as file:
+            with self.failures.guard("boxes"), (self._folder / FILES["boxes"]).open("a") as file:
                 file.write(self._tracker.rows(record.index, result.mask, result.pose, cut))
         if self._report and self._report.wants(position):
             panes = {"Input": result.frame, "Background": np.asarray(result.background), "Mask": result.mask}
-            self._report.add_sample(position, panes)
+            self.failures.attempt("report", self._report.add_sample, position, panes)
         self.records.append(record)
         self.poses.append(result.pose)
         self.shares.append(_share(result.mask))
@@ -147,7 +173,7 @@ class Outputs:
         if self._report:
             for position, frame in enumerate(self._progress(self._clip, "report", len(self.poses))):
                 if self._report.wants(position):
-                    self._report.add_sample(position, {"Input": frame})
+                    self.failures.attempt("report", self._report.add_sample, position, {"Input": frame})
 
     def finish(self, panoramas: Iterable[Panorama], lock: int | None = None) -> None:
         """Write what needs the whole clip. `lock` is the input's index of the frame that `stabilised` holds.
@@ -158,19 +184,36 @@ class Outputs:
             shutil.rmtree(self._folder)
             self._folder.mkdir()
             self._words, self._report = {"transforms"}, None
+        attempt = self.failures.attempt
+        # An output that has filled the disk makes room for the others.
+        self._remove_failed()
         if "transforms" in self._words:
-            write_transforms(self._folder / FILES["transforms"], self._clip.shape, self.records, self.poses)
+            path = self._folder / FILES["transforms"]
+            attempt("transforms", write_transforms, path, self._clip.shape, self.records, self.poses)
         if "stabilised" in self._words:
-            self._write_stabilised(lock)
+            attempt("stabilised", self._write_stabilised, lock)
+            self._remove_failed()
         if self.mosaic:
-            for number, panorama in enumerate(self._progress(panoramas, "panorama", None), 1):
-                if "panorama" in self._words:
-                    name = FILES["panorama"] if number == 1 else f"panorama-{number}.png"
-                    pictures.write_png(self._folder / name, panorama.image)
-                if self._report:
-                    self._report.add_panorama(panorama)
+            attempt("panorama" if "panorama" in self._words else "report", self._add_panoramas, panoramas)
         if self._report:
-            self._report.write(self._folder / FILES["report"], self.names, self.poses, self.shares, self.troubles)
+            path = self._folder / FILES["report"]
+            attempt("report", self._report.write, path, self.names, self.poses, self.shares, self.troubles)
+        self._remove_failed()
+
+    def _add_panoramas(self, panoramas: Iterable[Panorama]) -> None:
+        for number, panorama in enumerate(self._progress(panoramas, "panorama", None), 1):
+            if self._report:
+                self.failures.attempt("report", self._report.add_panorama, panorama)
+            if "panorama" in self._words:
+                name = FILES["panorama"] if number == 1 else f"panorama-{number}.png"
+                pictures.write_png(self._folder / name, panorama.image)
+
+    def _remove_failed(self) -> None:
+        """Part of an output would pass for the whole."""
+        for word in self.failures.causes:
+            # The star also finds the numbered files of later scenes.
+            for path in self._folder.glob(FILES[word] if "*" in FILES[word] else FILES[word].replace(".", "*.")):
+                path.unlink()
 
     def _write_stabilised(self, lock: int | None) -> None:
         if lock is not None:
@@ -189,8 +232,12 @@ class Outputs:
     def _video(self, word: str) -> AbstractContextManager[Callable[[np.ndarray, float], None]]:
         from japols_jax.media.encoding import video_writer
 
-        sound = self._clip.path if self._clip.is_video else None
-        return video_writer(self._folder / FILES[word], self._clip.shape, self._clip.rate, sound=sound)
+        clip = self._clip
+        return video_writer(self._folder / FILES[word], clip.shape, clip.rate, sound=clip.sound, warn=self._warn)
+
+    def _warn(self, line: str) -> None:
+        if line not in self.warnings:
+            self.warnings.append(line)
 
 
 def _share(mask: np.ndarray) -> float:

@@ -4,14 +4,21 @@ import operator
 import os
 import sys
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 
 from japols_jax.errors import InputError
 from japols_jax.media.clip import Clip, Record
-from japols_jax.media.images import SUFFIXES, ImageClip, list_images, open_image
+from japols_jax.media.images import SUFFIXES, ImageClip, list_images, natural_key, open_image
 
-__all__ = ["Clip", "Record", "read_clip", "read_mask"]
+__all__ = ["Clip", "Record", "list_videos", "read_clip", "read_mask", "read_stream"]
+
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".m2t"),
+    *(".mpg", ".mpeg", ".m2v", ".vob", ".mod", ".tod", ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".nut"),
+    *(".ivf", ".y4m", ".h264", ".264", ".hevc", ".h265", ".265", ".obu", ".mjpeg", ".mjpg"),
+}
 
 
 def read_clip(path: str | os.PathLike[str], *, start: int = 0, end: int | None = None, step: int = 1) -> Clip:
@@ -25,6 +32,8 @@ def read_clip(path: str | os.PathLike[str], *, start: int = 0, end: int | None =
     source = Path(path)
     try:
         if source.is_dir() and os.fspath(path):
+            if list_videos(source):
+                raise InputError(f"{source} is a folder of videos, and one clip is needed here; name one of them")
             if not (images := list_images(source)):
                 raise InputError(
                     f"{source} holds no images (JPEG, PNG, TIFF, BMP, WebP, GIF or PPM); "
@@ -39,6 +48,32 @@ def read_clip(path: str | os.PathLike[str], *, start: int = 0, end: int | None =
         return VideoClip(source, picked)
     except OSError as error:
         raise InputError(f"{source} cannot be opened: {error.strerror}; check the path and its permissions") from error
+
+
+def read_stream(
+    descriptor: int, *, start: int = 0, end: int | None = None, step: int = 1, stop: Event | None = None
+) -> Clip:
+    """`read_clip` for a container that arrives on an open file descriptor. Its frames can be read only once.
+
+    This waits for the first frame. Setting `stop`, from any thread, ends the clip as the stream's own end would.
+    """
+    from japols_jax.media.streaming import StreamClip
+
+    return StreamClip(descriptor, _selection(start, end, step), stop or Event())
+
+
+def list_videos(folder: Path) -> list[Path]:
+    """The videos directly in a folder, in natural order; none if it is no folder, or a folder of frames.
+
+    It is a folder of frames if its images outnumber its videos. A thumbnail with a video's stem does not count.
+    """
+    try:
+        named = [path for path in folder.iterdir() if path.suffix.lower() in VIDEO_SUFFIXES]
+    except OSError:
+        return []
+    videos = sorted((path for path in named if not path.name.startswith(".") and not path.is_dir()), key=natural_key)
+    stems = {video.stem for video in videos}
+    return videos if videos and sum(image.stem not in stems for image in list_images(folder)) <= len(videos) else []
 
 
 def read_mask(path: str | os.PathLike[str], shape: tuple[int, int]) -> np.ndarray:

@@ -19,11 +19,12 @@ def write_transforms(path: Path, shape: Shape, records: Sequence[Record], poses:
         file.write(f'{{"version": {VERSION}, "width": {shape[1]}, "height": {shape[0]}, "frames": [')
         for position, (record, pose) in enumerate(zip(records, poses, strict=True)):
             file.write(",\n" if position else "\n")
-            file.write(json.dumps(_row(record, pose), allow_nan=False))
+            file.write(json.dumps(frame_row(record, pose), allow_nan=False))
         file.write("\n]}\n")
 
 
-def _row(record: Record, pose: Pose) -> dict[str, object]:
+def frame_row(record: Record, pose: Pose) -> dict[str, object]:
+    """What is known of one frame, ready for JSON."""
     return {
         "name": record.name,
         "index": record.index,

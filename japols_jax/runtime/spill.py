@@ -1,13 +1,18 @@
 """Arrays kept on disk until they are needed, so that memory does not grow with a clip's length."""
 
+import array as packed
+import pickle
 import tempfile
 import threading
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+Item = TypeVar("Item")
 
 
 class SpillFile:
@@ -46,3 +51,24 @@ class Spilled:
 
     def __reduce__(self) -> Any:
         return np.asarray(self).__reduce__()
+
+
+class SpillList(Sequence[Item]):
+    """A list of small objects that only grows, and keeps 8 bytes of each in memory."""
+
+    def __init__(self) -> None:
+        self._file, self._offsets = SpillFile(), packed.array("q", [0])
+
+    def append(self, item: Item) -> None:
+        spilled = self._file.put(np.frombuffer(pickle.dumps(item), np.uint8))
+        self._offsets.append(spilled.offset + spilled.shape[0])
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, key: Any) -> Any:
+        picked = range(len(self))[key]
+        if isinstance(picked, range):
+            return [self[position] for position in picked]
+        start, stop = self._offsets[picked : picked + 2]
+        return pickle.loads(self._file.get(Spilled(self._file, start, (stop - start,), np.dtype(np.uint8))).data)
