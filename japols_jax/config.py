@@ -160,6 +160,13 @@ class ForegroundConfig(_Checked):
     """Average the logits along the flow over this many frames each way."""
     snap_edges: bool = True
     """Fit the outline to the edges of the input-sized frame."""
+    drop_specks: bool = True
+    """Take out of the masks whatever does not prove to be an object over time."""
+
+    @property
+    def bias(self) -> float:
+        """What the sensitivity adds to the logits."""
+        return 10 * (self.sensitivity - 0.5)
 
 
 @dataclass(frozen=True)
@@ -207,7 +214,7 @@ PRESETS = {
         ),
         pols=PAPER_POLS,
         locating=RelocalisationConfig(method="regressor"),
-        foreground=ForegroundConfig(method="threshold", motion=False, smoothing=0, snap_edges=False),
+        foreground=ForegroundConfig(method="threshold", motion=False, smoothing=0, snap_edges=False, drop_specks=False),
     ),
 }
 

@@ -2,12 +2,13 @@
 
     track, measure_motion, pick_samples              the first pass over a clip
     synchronise, align_samples, learn_subspaces      for each chart of the scene
-    segment, make_masks, composite                   the second pass
+    segment, make_masks                              the second pass
+    track_clip, composite                            the objects of the whole clip, and the last pass
 
 Each stage can be called alone, and then works on one thread and in memory. Here it is given threads and a spill file.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -20,7 +21,7 @@ from japols_jax.background.atlas import join_charts
 from japols_jax.background.charts import ChartSamples, align_samples, learn_subspaces, plan_charts, synchronise
 from japols_jax.background.survey import Candidate, Survey, pick_samples
 from japols_jax.config import Config, check_learnable
-from japols_jax.imaging.views import Frames, views
+from japols_jax.imaging.views import Frames, View, blank_views, views
 from japols_jax.model import Atlas, Model
 from japols_jax.motion.measuring import measure_motion, recall_motion
 from japols_jax.progress import Progress, silent
@@ -32,9 +33,11 @@ from japols_jax.runtime.threads import feeding, first_alone, in_parallel
 from japols_jax.scheduling import Remembered, segment_frames
 from japols_jax.segmentation.masks import make_masks
 from japols_jax.segmentation.network import Weights, shipped_weights
+from japols_jax.segmentation.objects.sharing import all_foregrounds
+from japols_jax.segmentation.objects.stage import Choice, set_aside, track_clip, track_stream, with_objects
 from japols_jax.segmentation.segmenting import as_frame, complete_mover, finish_sample, has_large_mover
 from japols_jax.separations import Backgrounds, composite
-from japols_jax.streams import Store, Stored
+from japols_jax.streams import Store, Stored, deferred
 from japols_jax.tracking.poses import FramePose, Tracked
 from japols_jax.tracking.relocalisation.placing import locate
 from japols_jax.tracking.tracker import track
@@ -46,17 +49,21 @@ def run(
     *,
     ignore: np.ndarray | None = None,
     backgrounds: Backgrounds = True,
+    only: Collection[int] | None = None,
+    keep: Collection[int] | None = None,
+    pictures: bool = True,
     split: bool = False,
     progress: Progress = silent,
 ) -> tuple[Model, Iterator[Separation]]:
     """Learn the scene from a clip and separate that clip, reusing the camera's path and the optical flow.
 
-    `frames` is read twice, so it cannot be an iterator. With `split`, each process of `jax.distributed` separates
-    only the frames of its `cluster.block`. The other arguments are those of `fit` and `separate`.
+    `frames` is read three times, so it cannot be an iterator. Without `pictures` and `backgrounds` the last reading is
+    spared, and each separation's `frame` is black. With `split`, each process of `jax.distributed` separates only the
+    frames of its `cluster.block`. The other arguments are those of `fit` and `separate`.
     """
     if isinstance(frames, Iterator):
-        raise TypeError("expected frames that can be read twice, such as an array, a list or `read_clip(path)`")
-    config, weights = config or Config(), shipped_weights()
+        raise TypeError("expected frames that can be read twice or more, such as an array, a list or `read_clip(path)`")
+    config, weights, choice = config or Config(), shipped_weights(), Choice.of(only, keep)
     tracked = track(feeding(views(frames, config.lines, ignore, progress, "tracking")))
     learnt = learn(tracked, config, weights, progress)
     model = learnt.model
@@ -65,13 +72,25 @@ def run(
         moving = recall_motion(placed, motion, config.foreground, in_parallel)
         segmented = segment_frames(moving, model.atlas, weights, model.overlay, config, remembered=learnt.segmented)
         masked = make_masks(segmented, config.foreground, in_parallel)
+        store = SpillFile().put
+        waiting = set_aside(masked, config.foreground, store)
+        own = cluster.block(len(learnt.poses)) if split else range(len(waiting))
+        found = [frame.foreground for frame in waiting if frame.index in own]
+        found = all_foregrounds(found, cluster.gather, store) if split else found
+        objects = track_clip(found, config.foreground, choice, store)
+        masked = with_objects(waiting, objects, last_pass(), choice, in_parallel)
         return composite(masked, model, config, backgrounds, False, in_parallel)
+
+    def last_pass() -> Iterator[View]:
+        if pictures or backgrounds:
+            return feeding(views(frames, config.lines, ignore, progress, "compositing"))
+        return blank_views(len(learnt.poses), model.size, model.shape)
 
     again = feeding(views(frames, config.lines, ignore, progress, "separating"))
     placed = (Tracked(view, pose) for view, pose in zip(again, learnt.poses, strict=True))
     if split:
         return model, cluster.own_block(second_pass, placed, learnt.survey.motion, learnt.poses, config.foreground)
-    return model, second_pass(placed, learnt.survey.motion)
+    return model, deferred(lambda: second_pass(placed, learnt.survey.motion))
 
 
 def fit(
@@ -104,18 +123,21 @@ def separate(
     *,
     ignore: np.ndarray | None = None,
     backgrounds: Backgrounds = True,
+    only: Collection[int] | None = None,
+    keep: Collection[int] | None = None,
     progress: Progress = silent,
 ) -> Iterator[Separation]:
     """Separate footage that the model may never have seen, as it streams in, in constant memory.
 
     Whatever differs from the learnt scene is foreground, moving or not. `config` defaults to the model's own.
     `backgrounds` says whether to make clean backgrounds, for all frames or as a function of a frame's position.
+    With ids in `only`, just those objects count as foreground; with ids in `keep`, all but those.
     """
-    config = config or model.config
+    config, choice = config or model.config, Choice.of(only, keep)
     placed = locate(model, feeding(views(frames, min(model.shape), ignore, progress, "separating")), config)
     moving = measure_motion(feeding(placed), config.foreground, in_parallel)
     segmented = segment_frames(moving, model.atlas, shipped_weights(), model.overlay, config, new_footage=True)
-    masked = make_masks(segmented, config.foreground, in_parallel)
+    masked = track_stream(make_masks(segmented, config.foreground, in_parallel), config.foreground, choice)
     return composite(masked, model, config, backgrounds, True, in_parallel)
 
 

@@ -42,6 +42,6 @@ def composite(
         wanted = backgrounds(view.index) if callable(backgrounds) else backgrounds
         resizings = resizing(view.full.shape, view.shape), resizing(model.size, model.shape)
         pose = as_pose(frame.tracked.pose, frame.previous, *resizings)
-        return Separation(view.full, frame.mask, background(frame) if wanted else None, pose)
+        return Separation(view.full, frame.mask, background(frame) if wanted else None, pose, frame.objects, frame.kept)
 
     return map(separation, frames) if backgrounds else (separation(frame) for frame in frames)

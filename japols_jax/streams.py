@@ -30,6 +30,11 @@ def in_memory(array: np.ndarray) -> Stored:
     return array
 
 
+def deferred(start: Callable[[], Iterable[Item]]) -> Iterator[Item]:
+    """The items of `start()`, which is not called until the first is asked for."""
+    yield from start()
+
+
 def windows(items: Iterable[Item], before: int, after: int) -> Iterator[tuple[list[Item], Item, list[Item]]]:
     """Each item with up to `before` earlier and `after` later ones, both lists nearest first."""
     source = iter(items)

@@ -14,6 +14,7 @@ from japols_jax.imaging.views import views
 from japols_jax.metrics import count, mask_scores
 from japols_jax.motion.measuring import CARRY, FAR
 from japols_jax.runtime.threads import AHEAD, CORES
+from japols_jax.segmentation.objects.stage import LOOK_AHEAD
 from japols_jax.tracking.relocalisation.placing import locate
 
 SHAPE = (180, 320)
@@ -135,7 +136,7 @@ def test_an_endless_stream_is_answered_within_the_stated_delay():
     read = []
     endless = (read.append(index) or frames[abs(index % 40 - 20)] for index in forever())
     assert next(locate(model, views(endless, 180), model.config)).view.index == read[-1] == 0
-    stated = FAR + CARRY + Config().foreground.smoothing + 3 * AHEAD + 4 * (CORES > 2)
+    stated = FAR + CARRY + Config().foreground.smoothing + LOOK_AHEAD + 3 * AHEAD + 4 * (CORES > 2)
     for position, _ in enumerate(islice(separate(model, endless, backgrounds=False), 30), 1):
         assert read[-1] - position <= stated
 

@@ -83,6 +83,12 @@ def views(
         yield View(index, full, colour, grey, _without_bars(usable, grey))
 
 
+def blank_views(count: int, size: Shape, shape: Shape) -> Iterator[View]:
+    """Black frames that take no memory, for a pass that needs no pixels."""
+    full, colour, grey = (np.broadcast_to(np.uint8(0), sides) for sides in ((*size, 3), (*shape, 3), shape))
+    return (View(index, full, colour, grey, grey) for index in range(count))
+
+
 def _usable(ignore: np.ndarray | None, size: Shape, shape: Shape) -> np.ndarray:
     if ignore is None:
         return np.full(shape, 255, np.uint8)

@@ -77,7 +77,7 @@ def threshold(logits: np.ndarray | None, view: View, config: ForegroundConfig) -
     result = np.zeros(view.full.shape[:2], bool)
     if logits is None:
         return result
-    logits = logits - np.float32(10 * (0.5 - config.sensitivity))
+    logits = logits + np.float32(config.bias)
     logits[view.usable == 0] = -10
     if not config.snap_edges:
         return resize(logits, result.shape) > 0

@@ -1,0 +1,1 @@
+"""Objects: the regions of the masks, tracked over time."""
