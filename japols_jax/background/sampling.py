@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from japols_jax.geometry.homography import overlap
+from japols_jax.geometry.homography import Shape, overlap
 from japols_jax.motion.features import MotionFeatures
 from japols_jax.streams import Store, Stored
+from japols_jax.tracking.keyframe import distance
+from japols_jax.tracking.poses import FramePose, linked, other_from_frame
 
 SAME_PLACE = 0.7
 """Frames that overlap this much compete for one place's samples."""
+SLOW = 6.0
+"""Pixels: a bridged frame that is further than this from the last is blurred, and too roughly placed."""
 FLASH = 25
 """A frame this many grey levels brighter than the one before is no sample of how the scene looks."""
 
@@ -43,12 +47,14 @@ class Sampler:
         self._place_from_scene = np.zeros((0, 3, 3))
         self._current, self._level = 0, 0.0
         self._last: MotionFeatures | None = None
+        self._before: FramePose | None = None
 
     def offer(self, frame: MotionFeatures) -> None:
         pose, shape = frame.tracked.pose, frame.tracked.view.shape
         last_level, self._level = self._level, cv2.mean(frame.tracked.view.grey)[0]
         flash = not pose.is_keyframe and self._level > last_level + FLASH
-        if pose.status != "ok" or pose.scene_from_frame is None or flash:
+        before, self._before = self._before, pose
+        if pose.scene_from_frame is None or flash or not (pose.status == "ok" or _resting(before, pose, shape)):
             return
         if self._last and self._last.tracked.pose.scene != pose.scene:
             self._end_scene()
@@ -88,3 +94,8 @@ class Sampler:
         options = [cv2.IMWRITE_JPEG_QUALITY, 96, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
         jpeg = cv2.imencode(".jpg", cv2.cvtColor(view.full, cv2.COLOR_RGB2BGR), options)[1]
         return Kept(view.index, *map(self._store, (view.colour, jpeg, view.usable, frame.channels)))
+
+
+def _resting(before: FramePose | None, pose: FramePose, shape: Shape) -> bool:
+    """Whether a camera that could not be measured, as before plain sky or water, is taken to be about still."""
+    return before is not None and linked(before, pose) and distance(other_from_frame(before, pose), shape) < SLOW

@@ -18,8 +18,7 @@ from japols_jax.imaging.contrast import normalise_contrast
 from japols_jax.imaging.features import describe, homography_from_matches, match
 from japols_jax.imaging.views import View
 from japols_jax.streams import Store, Stored
-from japols_jax.tracking.registration import Registration, anchor, best_shift, register
-from japols_jax.tracking.tracker import SURE
+from japols_jax.tracking.registration import SURE, Registration, anchor, best_shift, register
 
 RETURN_OVERLAP = 0.35
 SHORTEST_LOOP = 3

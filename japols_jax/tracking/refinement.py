@@ -10,8 +10,7 @@ from japols_jax.imaging.contrast import normalise_contrast
 from japols_jax.imaging.features import Features, describe, homography_from_matches, match
 from japols_jax.imaging.resampling import resize
 from japols_jax.model import UNPROVEN, Chart
-from japols_jax.tracking.registration import anchor, register
-from japols_jax.tracking.tracker import SURE
+from japols_jax.tracking.registration import SURE, anchor, register
 
 
 class ChartImage:

@@ -1,5 +1,6 @@
 """The homography between a frame and an anchor image, from points tracked between them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -9,11 +10,10 @@ from japols_jax.geometry.homography import (
     Shape,
     centre,
     inside,
+    lattice,
     length,
     magnification,
     normalised,
-    pixel_grid,
-    rescaled,
     transform_points,
     translation,
     unit_from_pixel,
@@ -22,15 +22,21 @@ from japols_jax.imaging.resampling import resample, resize
 from japols_jax.imaging.robust import geman_mcclure, median
 
 CELLS = 360
-"""An anchor has one point in each of about this many cells, so that area weights and not texture."""
+"""An anchor has one point in each of about this many cells, so that a motion wins by area and not by texture."""
 WINDOW = 9
 THUMBNAIL = 8
 """Pixels to one of a thumbnail's."""
 FEWEST_POINTS = 12
 TOLERANCE = 1.0
-"""Pixels by which a point may miss the homography and still count as agreeing with it."""
+"""Pixels by which a point may miss the homography and still be an inlier."""
 NEAR_MISS = 4.0
 """A point that misses by more is lost, or on something that moves."""
+SURE = 0.45
+"""A registration with this inlier ratio needs no second start."""
+FAINTEST = 1.5
+"""The strength of a corner, in grey levels, that rounding and compression alone leave in a plain area."""
+RIVAL = 0.2
+"""A further motion is a rival if its inliers have this share of the dominant motion's weight."""
 _TRIPLES = np.random.default_rng(0).random((64, 3))
 # Where the points fill only a strip, a similarity is preferred to whatever fits their noise.
 _DISTORTIONS = np.array([[1, 0, 0, 0, -1, 0, 0, 0], [0, 1, 0, 1, 0, 0, 0, 0], *np.eye(8)[6:]])
@@ -56,15 +62,22 @@ class Registration:
     residuals: np.ndarray
     """Their distances from where the homography puts them; infinite for a point that was lost."""
     inlier_ratio: float
-    """The share of their weights within `TOLERANCE`."""
+    """The inliers' share of the weights."""
+
+    @property
+    def inliers(self) -> np.ndarray:
+        return self.residuals < TOLERANCE
 
     @property
     def error(self) -> float:
         return float(median(self.residuals[self.residuals < NEAR_MISS]))
 
 
-def anchor(image: np.ndarray, usable: np.ndarray | None = None) -> Anchor:
-    """Pick the best corner in each cell of a contrast-normalised image, away from the zeros of `usable`."""
+def anchor(image: np.ndarray, usable: np.ndarray | None = None, grey: np.ndarray | None = None) -> Anchor:
+    """Pick the best corner in each cell of a contrast-normalised image, away from the zeros of `usable`.
+
+    Given the `grey` image that it was made from, corners are left out that are only noise, amplified.
+    """
     height, width = image.shape
     side = max(round(np.sqrt(height * width / CELLS)), 11)
     strength = cv2.cornerMinEigenVal(image, 5)
@@ -77,16 +90,23 @@ def anchor(image: np.ndarray, usable: np.ndarray | None = None) -> Anchor:
     best, strongest = cells.argmax(1), cells.max(1)
     row, column = np.divmod(np.arange(rows * columns), columns)
     points = np.stack([left + column * side + best % side, top + row * side + best // side], -1).astype(np.float32)
-    # A subject seldom reaches all round the frame, so the rim has more say about the camera.
-    rim = np.abs(points / centre(image.shape) - 1).max(-1)
-    weights = strongest / (strongest + 3e-4) * (0.3 + rim**2)
-    return Anchor(image, points[strongest > 3e-5], weights[strongest > 3e-5])
+    weights, kept = strongest / (strongest + 3e-4) * rim_weights(points, image.shape), strongest > 3e-5
+    if grey is not None:
+        kept &= 255**2 * cv2.cornerMinEigenVal(grey, 5)[tuple(points[:, ::-1].astype(int).T)] > FAINTEST**2
+    return Anchor(image, points[kept], weights[kept])
 
 
-def follow_points(fixed: Anchor, image: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def rim_weights(points: np.ndarray, shape: Shape) -> np.ndarray:
+    """A subject seldom reaches all round the frame, so points near the rim count for more."""
+    return 0.3 + np.abs(points / centre(shape) - 1).max(-1) ** 2
+
+
+def follow_points(
+    fixed: Anchor, image: np.ndarray, guess: np.ndarray, levels: int = 3
+) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the anchor's points that lie in the contrast-normalised `image`, and where: NaN if lost.
 
-    `guess` is an `anchor_from_frame` within some 20 pixels.
+    `guess` is an `anchor_from_frame` within some 20 pixels, or half as many for each pyramid level less.
     """
     frame_from_anchor = np.linalg.inv(guess)
     visible = np.flatnonzero(inside(transform_points(frame_from_anchor, fixed.points), image.shape, WINDOW / 2))
@@ -95,7 +115,7 @@ def follow_points(fixed: Anchor, image: np.ndarray, guess: np.ndarray) -> tuple[
     warped = resample(image, frame_from_anchor, fixed.image.shape)
     stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.02)
     moved, found, unlike = cv2.calcOpticalFlowPyrLK(
-        fixed.image, warped, fixed.points[visible], None, winSize=(WINDOW, WINDOW), maxLevel=3, criteria=stop
+        fixed.image, warped, fixed.points[visible], None, winSize=(WINDOW, WINDOW), maxLevel=levels, criteria=stop
     )
     targets = transform_points(frame_from_anchor, moved)
     targets[(found[:, 0] == 0) | (unlike[:, 0] >= 24) | ~inside(targets, image.shape, 2)] = np.nan
@@ -111,22 +131,91 @@ def register(fixed: Anchor, image: np.ndarray, guess: np.ndarray, *, trusted: bo
     points, weights, found = fixed.points[visible], fixed.weights[visible], ~np.isnan(targets[:, 0])
     if found.sum() < FEWEST_POINTS:
         return None
-    shifts = transform_points(guess, targets[found]) - points[found]
-    start = _dominant_motion(points[found], shifts, weights[found])
-    base = guess if trusted else np.eye(3)
-    sources = transform_points(base, targets[found])
-    anchor_from_frame = _fit_homography(sources, points[found], weights[found], start, fixed.image.shape) @ base
+    start = _dominant_motion(points[found], transform_points(guess, targets[found]) - points[found], weights[found])
+    fitted = _fit(fixed, visible, targets, found, start, guess if trusted else np.eye(3))
+    return fitted if fitted and 0.6 < _zoom(fitted, guess, image.shape) < 1.6 else None
+
+
+def polish(fixed: Anchor, image: np.ndarray, guess: np.ndarray) -> Registration | None:
+    """`register` for a guess that is within a few pixels, and is to be kept whatever else moves.
+
+    It leaves out the pyramid's coarse levels, in which a bold mover drags along the faint ground round it.
+    """
+    visible, targets = follow_points(fixed, image, guess, 1)
+    found = ~np.isnan(targets[:, 0])
+    if found.sum() < FEWEST_POINTS:
+        return None
+    shifts, weights = (
+        transform_points(guess, targets[found]) - fixed.points[visible[found]],
+        fixed.weights[visible[found]],
+    )
+    start = _dominant_motion(fixed.points[visible[found]], shifts, weights * geman_mcclure((length(shifts.T) / 3) ** 2))
+    return _fit(fixed, visible, targets, found, start, np.eye(3))
+
+
+def rivals(fixed: Anchor, dominant: Registration, most: int = 2) -> Iterator[np.ndarray]:
+    """The `anchor_from_frame` of further motions among a registration's outliers, by sequential RANSAC."""
+    points, weights = fixed.points[dominant.visible], fixed.weights[dominant.visible]
+    shifts = transform_points(dominant.anchor_from_frame, dominant.targets) - points
+    left, least = np.isfinite(dominant.residuals) & ~dominant.inliers, RIVAL * weights[dominant.inliers].sum()
+    for _ in range(most):
+        if left.sum() < FEWEST_POINTS or weights[left].sum() < least:
+            return
+        start = _dominant_motion(points[left], shifts[left], weights[left])
+        if weights[left][start < TOLERANCE].sum() < least:
+            return
+        if not (fitted := _fit(fixed, dominant.visible, dominant.targets, left, start, np.eye(3))):
+            return
+        yield fitted.anchor_from_frame
+        left &= ~fitted.inliers
+
+
+def uncertainty(found: Registration, shape: Shape) -> float:
+    """The fit's standard deviation in pixels, averaged over the frame: the points' noise through its Jacobian.
+
+    It is large where the inliers are few or huddled, however well they agree.
+    """
+    unit = unit_from_pixel(shape)
+    measured, everywhere = (
+        _design(points, points).reshape(8, -1)
+        for points in (transform_points(unit, points).T for points in (found.targets[found.inliers], lattice(shape, 4)))
+    )
+    spread = cv2.solve(measured @ measured.T + _PRIOR, everywhere)[1]
+    return float(
+        np.hypot(median(found.residuals[found.inliers]), 0.3) * np.sqrt(2 * (everywhere * spread).sum(0).mean())
+    )
+
+
+def _zoom(found: Registration, guess: np.ndarray, shape: Shape) -> float:
+    return float(magnification(np.linalg.solve(guess, found.anchor_from_frame), shape))
+
+
+def _fit(
+    fixed: Anchor, visible: np.ndarray, targets: np.ndarray, used: np.ndarray, start: np.ndarray, base: np.ndarray
+) -> Registration | None:
+    """Fit the `used` tracks, from their residuals at the `start`, as a correction to the homography `base`."""
+    points, weights = fixed.points[visible], fixed.weights[visible]
+    sources = transform_points(base, targets[used])
+    anchor_from_frame = _fit_homography(sources, points[used], weights[used], start, fixed.image.shape) @ base
     residuals = np.linalg.norm(transform_points(anchor_from_frame, targets) - points, axis=-1)
     residuals[np.isnan(residuals)] = np.inf
-    agree = residuals < TOLERANCE
-    zoom = magnification(np.linalg.solve(guess, anchor_from_frame), image.shape)
-    if agree.sum() < FEWEST_POINTS or not 0.6 < zoom < 1.6:
+    inliers = residuals < TOLERANCE
+    if inliers.sum() < FEWEST_POINTS:
         return None
-    return Registration(anchor_from_frame, visible, targets, residuals, float(weights[agree].sum() / weights.sum()))
+    return Registration(anchor_from_frame, visible, targets, residuals, float(weights[inliers].sum() / weights.sum()))
+
+
+def _design(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """(8, 2, n): the linear equations that (2, n) pairs of points put on a homography's first eight entries."""
+    design = np.zeros((8, *source.shape))
+    design[:2, 0] = design[3:5, 1] = source
+    design[2, 0] = design[5, 1] = 1
+    design[6:] = -source[:, None] * target
+    return design
 
 
 def _dominant_motion(points: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each point's distance from the affine motion that wins the most votes, by RANSAC."""
+    """Each point's distance from the affine motion with the heaviest inliers, by RANSAC."""
     triples = np.searchsorted(np.cumsum(weights), _TRIPLES * weights.sum() * 0.999)
     design = np.column_stack([points - points.mean(0), np.ones(len(points))])
     chosen = design[triples]
@@ -143,10 +232,7 @@ def _fit_homography(
     """`target_from_source` by reweighted least squares, with a scale that shrinks to the inliers' own noise."""
     unit = unit_from_pixel(shape)
     source, target = (transform_points(unit, points).T for points in (sources, targets))
-    design = np.zeros((8, 2, len(sources)))
-    design[:2, 0] = design[3:5, 1] = source
-    design[2, 0] = design[5, 1] = 1
-    design[6:] = -source[:, None] * target
+    design = _design(source, target)
     rows, target, scale = design.reshape(8, -1), target.reshape(-1, 1), TOLERANCE
     for _ in range(6):
         weighted = (design * (weights * geman_mcclure((residuals / scale) ** 2))).reshape(8, -1)
@@ -177,17 +263,6 @@ def best_shift(fixed: np.ndarray, grey: np.ndarray) -> tuple[np.ndarray, float]:
         ((y + height) % (2 * height) - height) * grey.shape[0] / height,
     )
     return translation(*shift), float(correlation[y, x])
-
-
-def correlation_at(fixed: np.ndarray, grey: np.ndarray, fixed_from_frame: np.ndarray) -> float:
-    """How well two grey images' thumbnails correlate under a homography."""
-    small = _thumbnail_shape(grey.shape)
-    matrix, a, b = rescaled(fixed_from_frame, grey.shape, small), resize(fixed, small), resize(grey, small)
-    shared = inside(transform_points(matrix, pixel_grid(small)), small)
-    if not shared.any():
-        return 0.0
-    a, b = (values - values.mean() for values in (resample(a, matrix, small)[shared], b[shared]))
-    return float(a @ b / np.sqrt((a @ a + 1) * (b @ b + 1)))
 
 
 def _thumbnail_shape(shape: Shape) -> Shape:

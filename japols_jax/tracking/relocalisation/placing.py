@@ -10,11 +10,11 @@ from japols_jax.imaging.contrast import normalise_contrast
 from japols_jax.imaging.views import View
 from japols_jax.model import Model
 from japols_jax.tracking.poses import FramePose, Tracked
+from japols_jax.tracking.registration import SURE
 from japols_jax.tracking.relocalisation import searching
 from japols_jax.tracking.relocalisation.keyframes import Keyframes
 from japols_jax.tracking.relocalisation.landmarks import Guess, Landmarks, Match, Proposer
 from japols_jax.tracking.relocalisation.succession import follows
-from japols_jax.tracking.tracker import SURE
 
 LEAST_INLIER_RATIO = 0.2
 """Below this a frame is lost, however good its guess."""
