@@ -19,6 +19,7 @@ from .geometry.lie import sl3_log as sl3_log
 from .geometry.warping import warp as warp
 from .media.model_file import load as load
 from .media.model_file import save as save
+from .media.panoramas import save_tiff as save_tiff
 from .media.reading import read_clip as read_clip
 from .media.tables import read_g2o as read_g2o
 from .model import Model as Model

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -21,11 +22,12 @@ from japols_jax.background.atlas import join_charts
 from japols_jax.background.charts import ChartSamples, align_samples, learn_subspaces, plan_charts, synchronise
 from japols_jax.background.survey import Candidate, Survey, pick_samples
 from japols_jax.config import Config, check_learnable
+from japols_jax.geometry.projections import Projection
 from japols_jax.imaging.views import Frames, View, blank_views, views
 from japols_jax.model import Atlas, Model
 from japols_jax.motion.measuring import measure_motion, recall_motion
 from japols_jax.progress import Progress, silent
-from japols_jax.rendering.panorama import panorama
+from japols_jax.rendering.panorama import panorama, placed_by
 from japols_jax.results import Alignment, Panorama, Separation
 from japols_jax.runtime.devices import on_devices
 from japols_jax.runtime.spill import SpillFile
@@ -141,12 +143,19 @@ def separate(
     return composite(masked, model, config, backgrounds, True, in_parallel)
 
 
-def panoramas(learnt: Model | Alignment) -> Iterator[Panorama]:
-    """Each scene without its foreground, at the input's resolution up to 12 megapixels."""
+def panoramas(learnt: Model | Alignment, projection: Projection = "auto") -> Iterator[Panorama]:
+    """Each scene without its foreground, at the input's resolution up to 12 megapixels.
+
+    An alignment's is painted by its own poses, so that they map into it exactly.
+    """
+    if projection not in get_args(Projection):
+        raise ValueError(f"expected a projection among {', '.join(get_args(Projection))}, not {projection!r}")
     model = learnt.model if isinstance(learnt, Alignment) else learnt
     if model is None:
         raise ValueError("expected an alignment made with mosaic=True")
-    return (panorama(samples, path, model.size) for samples, path in zip(model.samples, model.paths, strict=True))
+    model = placed_by(model, learnt.poses) if isinstance(learnt, Alignment) else model
+    scenes = zip(model.samples, model.paths, strict=True)
+    return (panorama(samples, path, model.size, projection) for samples, path in scenes)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from japols_jax.geometry.projections import Surface
 from japols_jax.model import Model
+from japols_jax.mosaic import Mosaic
 
 Status = Literal["ok", "bridged", "lost"]
 
@@ -96,6 +97,8 @@ class Panorama:
     """(frames of the scene, 2): where each frame's centre lies in the image, NaN for a lost frame."""
     surface: Surface
     """The image's geometry, over the same plane as `Pose.scene_from_frame`."""
+    mosaic: Mosaic | None = None
+    """What it was painted from. Its own surface is larger where the limit on pixels has shrunk the image."""
 
     @property
     def projection(self) -> Literal["plane", "sphere"]:

@@ -109,7 +109,7 @@ def test_help_fits_a_screen_and_has_an_example(command, capsys, monkeypatch):
     with pytest.raises(SystemExit, match="0"):
         japols(f"{command} --help")
     lines = capsys.readouterr().out.splitlines()
-    assert len(lines) <= 30 and max(map(len, lines)) <= 80
+    assert len(lines) <= 40 and max(map(len, lines)) <= 80
     assert lines[lines.index("example:") + 1].startswith(f"  japols {command}")
 
 

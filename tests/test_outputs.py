@@ -15,7 +15,7 @@ from japols_jax.media.boxes import BoxTracker
 from japols_jax.media.outputs import Outputs
 from japols_jax.media.reading import read_clip
 from japols_jax.media.report import About
-from japols_jax.media.words import FILES
+from japols_jax.media.words import RUN_WORDS
 from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.runtime.threads import AHEAD
 from japols_jax.synthetic.clips import render
@@ -51,7 +51,7 @@ def clip(truth, tmp_path_factory):
 @pytest.fixture(scope="module")
 def out(truth, clip, tmp_path_factory):
     folder = tmp_path_factory.mktemp("out")
-    outputs = Outputs(folder, FILES, clip, ABOUT)
+    outputs = Outputs(folder, RUN_WORDS, clip, ABOUT)
     outputs.add_separations(truth)
     seen, plane = np.ones_like(truth[0].mask), Plane(truth[0].mask.shape, np.eye(3))
     outputs.finish([Panorama(result.background, seen, np.zeros((10, 2)), plane) for result in truth[:2]], lock=10)
@@ -68,8 +68,8 @@ def test_images_are_exact_and_named_after_the_input(out, truth):
     for index, result in zip(PICKED, truth, strict=True):
         np.testing.assert_array_equal(Image.open(out / "masks" / f"кадр.{index}.png"), result.mask * 255)
         np.testing.assert_array_equal(Image.open(out / "background" / f"кадр.{index}.png"), result.background)
-    np.testing.assert_array_equal(Image.open(out / "panorama.png"), truth[0].background)
-    np.testing.assert_array_equal(Image.open(out / "panorama-2.png"), truth[1].background)
+    np.testing.assert_array_equal(Image.open(out / "panorama.png").convert("RGB"), truth[0].background)
+    np.testing.assert_array_equal(Image.open(out / "panorama-2.png").convert("RGB"), truth[1].background)
 
 
 def test_transforms_are_exact(out, truth):

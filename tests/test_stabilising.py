@@ -7,16 +7,16 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from japols_jax.geometry.homography import centre, corners, inside, transform_points
-from japols_jax.rendering.stabilising import TIGHTEST_CROP, steadied, steady_views
+from japols_jax.rendering.stabilising import describe_crop, kept_widths, steadied, steady_views
 from japols_jax.results import Pose
 
 SHAPE = (180, 320)
 LENS = np.array([[300, 0, 159.5], [0, 300, 89.5], [0, 0, 1]])
 
 
-def camera(frames, degrees, shake, seed=0, scene=0):
+def camera(frames, degrees, shake, seed=0, scene=0, sway=0):
     """Poses of a camera that turns steadily through `degrees`, shaking by `shake` degrees."""
-    angles = np.random.default_rng(seed).normal(0, shake, (frames, 3))
+    angles = np.random.default_rng(seed).normal(0, shake, (frames, 3)) + sway
     angles[:, 0] += np.linspace(0, degrees, frames)
     path = LENS @ Rotation.from_euler("YXZ", angles, degrees=True).as_matrix() @ np.linalg.inv(LENS)
     steps = [None, *np.linalg.solve(path[:-1], path[1:])]
@@ -40,11 +40,35 @@ def test_a_steady_pan_is_left_alone_and_uncropped():
     np.testing.assert_allclose(steady_views(camera(60, 90, 0), SHAPE, 25), np.tile(np.eye(3), (60, 1, 1)), atol=1e-6)
 
 
-@given(st.integers(1, 40), st.floats(0, 8), st.integers(0, 100))
-def test_no_border_shows_however_wild_the_shake(frames, shake, seed):
-    seen = transform_points(steady_views(camera(frames, 30, shake, seed), SHAPE, 25), corners(SHAPE))
-    assert inside(seen, SHAPE, margin=-1).all()
-    assert np.ptp(seen[..., 0], axis=1).min() > 0.9 * TIGHTEST_CROP * SHAPE[1]
+@given(st.integers(1, 40), st.floats(0, 8), st.integers(0, 100), st.floats(0, 0.5), st.floats(0.05, 60))
+def test_no_border_shows_and_the_crop_is_limited_however_wild_the_shake(frames, shake, seed, most_crop, smoothing):
+    views = steady_views(camera(frames, 30, shake, seed), SHAPE, 25, most_crop=most_crop, smoothing=smoothing)
+    assert inside(transform_points(views, corners(SHAPE)), SHAPE, margin=-0.01).all()
+    assert kept_widths(views, SHAPE).min() > 1 - most_crop - 1e-4
+
+
+def test_the_crop_follows_the_shake_slowly():
+    poses = camera(600, 0, np.where(np.arange(600) < 100, 0.5, 0.02)[:, None])
+    kept = kept_widths(steady_views(poses, SHAPE, 25), SHAPE)
+    assert kept[:100].max() < 0.95 and kept[400:].min() > 0.98
+    assert np.abs(np.diff(kept)).max() < 0.004
+
+
+def test_a_sway_too_wide_for_the_crop_is_followed_smoothly():
+    sway = np.outer(4 * np.sin(np.arange(200) / 8), [1, 0, 0])
+    poses = camera(200, 0, 0.1, sway=sway)
+    assert shake_left(poses, steady_views(poses, SHAPE, 25, most_crop=0.06)) < 0.2 * shake_left(poses, np.eye(3))
+
+
+def test_more_smoothing_leaves_less_of_a_sway():
+    poses = camera(200, 0, 0, sway=np.outer(np.sin(np.arange(200) / 8), [1, 0, 0]))
+    light, strong = (shake_left(poses, steady_views(poses, SHAPE, 25, smoothing=seconds)) for seconds in (0.1, 1))
+    assert strong < 0.5 * light
+
+
+def test_the_crop_is_described_as_it_is():
+    views = np.array([np.diag([0.9, 0.9, 1]), np.diag([0.8, 0.8, 1])])
+    assert describe_crop(views, SHAPE) == "Stabilising crops 15.0% of the width on average, and at most 20.0%."
 
 
 def test_smoothing_stops_at_cuts_and_lost_frames():

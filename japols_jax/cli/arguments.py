@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 
 from absl.flags import argparse_flags
 
-from japols_jax.cli import joining, train
+from japols_jax.cli import joining, rendering, train
 from japols_jax.config import PRESETS
 from japols_jax.errors import InputError
-from japols_jax.media.words import ALIGN_DEFAULT, ALIGN_WORDS, FILES, RUN_DEFAULT
+from japols_jax.media.words import ALIGN_DEFAULT, ALIGN_WORDS, RUN_DEFAULT, RUN_WORDS
 
 STANDARD_INPUT = Path("-")
 _EXAMPLES = {
@@ -59,7 +59,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         )
 
     run = command("run", "INPUT... --out DIR [options]")
-    _add_results(run, FILES, RUN_DEFAULT)
+    _add_results(run, RUN_WORDS, RUN_DEFAULT)
     _add_settings(run)
     _add_footage(run)
     joining.add_arguments(run)
@@ -73,7 +73,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     apply = command("apply", "MODEL INPUT... --out DIR [options]")
     apply.add_argument("model", type=_path, metavar="MODEL", help="a file made by japols fit")
-    _add_results(apply, FILES, RUN_DEFAULT)
+    _add_results(apply, RUN_WORDS, RUN_DEFAULT)
     _add_settings(apply, preset=None)
     _add_footage(apply)
     apply.add_argument("--json", action="store_true", help="print a line for each frame; INPUT - is a pipe")
@@ -95,7 +95,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     score.add_argument("truth", type=_path, metavar="TRUTH", help="a folder of true masks, or a .pairs file")
 
     demo = command("demo", "--out DIR [options]")
-    _add_results(demo, FILES, RUN_DEFAULT)
+    _add_results(demo, RUN_WORDS, RUN_DEFAULT)
     _add_settings(demo)
 
     training = command("train", "[INPUT ...] --out DIR [options]")
@@ -103,7 +103,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     joining.add_arguments(training)
 
     parser.set_defaults(typed=shlex.join(["japols", *argv]), coordinator=None, process=None, job=None)
-    return parser.parse_args(argv)
+    return rendering.checked(parser.parse_args(argv))
 
 
 def _add_footage(parser: argparse.ArgumentParser, *, several: bool = True) -> None:
@@ -124,7 +124,7 @@ def _add_results(parser: argparse.ArgumentParser, words: Collection[str], defaul
     listing = f"default {','.join(default)}; also {others}"
     parser.add_argument("--save", type=_words(words), default=default, metavar="A,B", help=listing)
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in DIR")
-    parser.add_argument("--lock", type=int, metavar="N", help="hold the stabilised video still on frame N")
+    rendering.add_arguments(parser)
 
 
 def _add_settings(parser: argparse.ArgumentParser, *, preset: str | None = "default", masks: bool = True) -> None:

@@ -17,6 +17,7 @@ from japols_jax.cli import batch, live
 from japols_jax.cli.arguments import STANDARD_INPUT
 from japols_jax.cli.cache import use_compilation_cache
 from japols_jax.cli.joining import is_first, same_checkpoints
+from japols_jax.cli.rendering import steadying
 from japols_jax.cli.terminal import BAD_INPUT, DAMAGED, DONE, Stages, complain, say
 from japols_jax.config import PRESETS, Config, override
 from japols_jax.errors import InputError
@@ -103,7 +104,7 @@ def _apply(load: Callable[[], Model], lines: TextIO | None, stop: live.Stop, arg
         if clip.once:
             results = live.while_there_is_room(results, folder, stop)
         outputs.add_separations(live.printed(results, clip, lines, stop) if lines else results)
-        outputs.finish(pipeline.panoramas(model), args.lock)
+        outputs.finish(pipeline.panoramas(model, args.projection), args.lock, **steadying(args))
     return _conclude(args, clip, outputs, stages)
 
 
@@ -142,7 +143,8 @@ def _align(config: Config, args: Namespace) -> int:
             from japols_jax import pipeline
 
             outputs.warnings += alignment.model.warnings
-        outputs.finish(pipeline.panoramas(alignment) if alignment.model else [], args.lock)
+        panoramas = pipeline.panoramas(alignment, args.projection) if alignment.model else []
+        outputs.finish(panoramas, args.lock, **steadying(args))
     return _conclude(args, clip, outputs, stages)
 
 
@@ -182,7 +184,7 @@ def _separate(
     model, separations = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages)
     outputs.warnings += model.warnings
     outputs.add_separations(separations)
-    outputs.finish(pipeline.panoramas(model), args.lock)
+    outputs.finish(pipeline.panoramas(model, args.projection), args.lock, **steadying(args))
     return outputs
 
 
@@ -199,7 +201,7 @@ def _separate_block(
     if is_first(args):
         outputs.warnings += model.warnings
         outputs.add_blocks(blocks)
-        outputs.finish(pipeline.panoramas(model), args.lock)
+        outputs.finish(pipeline.panoramas(model, args.projection), args.lock, **steadying(args))
     return outputs
 
 
@@ -241,8 +243,6 @@ def _folder(args: Namespace, clip: Clip) -> AbstractContextManager[Path]:
 
 
 def _check_lock(args: Namespace, frames: range) -> None:
-    if args.lock is not None and "stabilised" not in args.save:
-        raise InputError("--lock only affects the stabilised video: add stabilised to --save")
     if args.lock is not None and not frames[0] <= args.lock <= frames[-1]:
         raise InputError(f"--lock {args.lock} is outside the clip: choose a frame from {frames[0]} to {frames[-1]}")
 
@@ -266,7 +266,7 @@ def _conclude(args: Namespace, clip: Clip, outputs: Outputs, stages: Stages) -> 
             else "nothing in the picture can be followed; give footage with some detail"
         )
         raise InputError(f"every frame is lost, as {args.out / FILES['transforms']} records: {cause}")
-    _summarise(outputs.names, outputs.poses, outputs.shares, outputs.warnings)
+    _summarise(outputs.names, outputs.poses, outputs.shares, outputs.warnings + outputs.notes)
     written = [word for word in args.save if word not in outputs.failures.causes]
     names = ", ".join(FILES[word].removesuffix("*.png") for word in written)
     say(f"Wrote {names} in {args.out} ({stages.elapsed():.1f} s).")

@@ -62,3 +62,4 @@ class Sphere:
 
 
 Surface = Plane | Sphere
+Projection = Literal["auto", "plane", "sphere"]

@@ -55,10 +55,7 @@ def expose(image: np.ndarray, exposure: np.ndarray) -> np.ndarray:
 
 
 def fading_gains(image: np.ndarray, reference: np.ndarray, shared: np.ndarray, reach: float) -> np.ndarray:
-    """(h, w, 3) gains that match a small `image` to `reference` on the `shared` pixels and fade to 1 within `reach`.
-
-    Because they fade, exposure cannot drift along a chain of pictures that are each matched to the last.
-    """
+    """(h, w, 3) gains that match a small `image` to `reference` on the `shared` pixels and fade to 1 within `reach`."""
     side, weight = 2 * round(reach / 3) + 1, cv2.merge([shared.astype(np.float32)] * 3)
     source, target, near = (
         cv2.blur(cv2.blur(values * weight, (side, side)), (side, side)) for values in (image, reference, 1)

@@ -14,15 +14,17 @@ import numpy as np
 from japols_jax.media import pictures
 from japols_jax.media.boxes import BoxTracker
 from japols_jax.media.failures import Failures
+from japols_jax.media.panoramas import numbered, save_tiff, shrunk, write_transparent
 from japols_jax.media.reading import Clip, Record
 from japols_jax.media.report import About, Report
 from japols_jax.media.summary import troubles
-from japols_jax.media.transforms import write_transforms
+from japols_jax.media.transforms import Picture, write_transforms
 from japols_jax.media.words import FILES
 from japols_jax.progress import Progress, silent
-from japols_jax.rendering.stabilising import steadied, steady_views
+from japols_jax.rendering.action import Cutouts, action_picture
+from japols_jax.rendering.stabilising import describe_crop, steadied, steady_views
 from japols_jax.results import Panorama, Pose, Separation
-from japols_jax.runtime.spill import SpillList
+from japols_jax.runtime.spill import SpillFile, SpillList
 from japols_jax.runtime.threads import ahead, in_parallel
 
 Row = tuple[dict[str, Any], float]
@@ -57,6 +59,10 @@ class Outputs:
         self._folder, self._words, self._clip, self._progress = folder, set(words), clip, progress
         self._report = Report(about, clip.expected) if "report" in words else None
         self._tracker = BoxTracker()
+        self._cutouts = Cutouts(SpillFile().put) if "action" in words else None
+        self._pictures: list[tuple[str, Picture]] = []
+        self.notes: list[str] = []
+        """What the summary is to say of the panoramas' size and the stabiliser's crop."""
         self.failures = Failures(words, replacing)
         self.warnings: list[str] = []
         """What the model reports of its solvers, and the videos of their sound."""
@@ -93,7 +99,7 @@ class Outputs:
     @property
     def mosaic(self) -> bool:
         """Whether anything needs the panoramas."""
-        return bool(self._words & {"panorama", "report"})
+        return bool(self._words & {"panorama", "full-size", "action", "report"})
 
     @property
     def all_lost(self) -> bool:
@@ -129,6 +135,8 @@ class Outputs:
         if self._report and self._report.wants(position):
             panes = {"Input": result.frame, "Background": np.asarray(result.background), "Mask": result.mask}
             self.failures.attempt("report", self._report.add_sample, position, panes)
+        if self._cutouts:
+            self.failures.attempt("action", self._cutouts.add, result)
         self.records.append(record)
         self.poses.append(result.pose)
         self.shares.append(_share(result.mask))
@@ -148,7 +156,7 @@ class Outputs:
         rows, unwanted = list(chain.from_iterable(blocks)), _BY_FRAME - self._words
         poses = [_pose(**fields) for fields, _ in rows]
         self._words -= _BY_FRAME
-        if self._words & {*_VIDEOS, "boxes", "report"}:
+        if self._words & {*_VIDEOS, "boxes", "action", "report"}:
             frames = enumerate(
                 zip(self._progress(ahead(self._clip), "joining the blocks", len(poses)), poses, strict=True)
             )
@@ -175,9 +183,10 @@ class Outputs:
                 if self._report.wants(position):
                     self.failures.attempt("report", self._report.add_sample, position, {"Input": frame})
 
-    def finish(self, panoramas: Iterable[Panorama], lock: int | None = None) -> None:
+    def finish(self, panoramas: Iterable[Panorama], lock: int | None = None, **steadying: float) -> None:
         """Write what needs the whole clip. `lock` is the input's index of the frame that `stabilised` holds.
 
+        `steadying` goes to `steady_views`.
         If every frame is lost, transforms.json alone is kept: empty masks would pass for a result.
         """
         if self.all_lost:
@@ -187,26 +196,47 @@ class Outputs:
         attempt = self.failures.attempt
         # An output that has filled the disk makes room for the others.
         self._remove_failed()
-        if "transforms" in self._words:
-            path = self._folder / FILES["transforms"]
-            attempt("transforms", write_transforms, path, self._clip.shape, self.records, self.poses)
         if "stabilised" in self._words:
-            attempt("stabilised", self._write_stabilised, lock)
+            attempt("stabilised", self._write_stabilised, lock, steadying)
             self._remove_failed()
         if self.mosaic:
-            attempt("panorama" if "panorama" in self._words else "report", self._add_panoramas, panoramas)
+            self._add_panoramas(panoramas)
+            self._remove_failed()
+        if "transforms" in self._words:
+            path = self._folder / FILES["transforms"]
+            written = [picture for word, picture in self._pictures if word not in self.failures.causes]
+            attempt("transforms", write_transforms, path, self._clip.shape, self.records, self.poses, written)
         if self._report:
             path = self._folder / FILES["report"]
             attempt("report", self._report.write, path, self.names, self.poses, self.shares, self.troubles)
         self._remove_failed()
 
     def _add_panoramas(self, panoramas: Iterable[Panorama]) -> None:
-        for number, panorama in enumerate(self._progress(panoramas, "panorama", None), 1):
-            if self._report:
-                self.failures.attempt("report", self._report.add_panorama, panorama)
-            if "panorama" in self._words:
-                name = FILES["panorama"] if number == 1 else f"panorama-{number}.png"
-                pictures.write_png(self._folder / name, panorama.image)
+        words: list[str] = [word for word in ("panorama", "full-size", "action") if word in self._words]
+        try:
+            for scene, panorama in enumerate(self._progress(panoramas, "panorama", None)):
+                if self._report:
+                    self.failures.attempt("report", self._report.add_panorama, panorama)
+                for word in words:
+                    self.failures.attempt(word, self._write_panorama, word, scene, panorama)
+        except Exception:
+            # A panorama that cannot be painted fails every picture of it.
+            for word in words or ["report"]:
+                with self.failures.guard(word):
+                    raise
+
+    def _write_panorama(self, word: str, scene: int, panorama: Panorama) -> None:
+        name, surface, image = numbered(FILES[word], scene), panorama.surface, panorama.image
+        if word == "full-size" and panorama.mosaic:
+            save_tiff(panorama, self._folder / name)
+            surface = panorama.mosaic.surface
+        else:
+            if word == "action" and self._cutouts:
+                cutouts = (cutout for cutout in self._cutouts.found if cutout.pose.scene == scene)
+                image = action_picture(panorama, cutouts, lambda _: (255, 216, 61))
+            write_transparent(self._folder / name, image, panorama.seen)
+            self.notes += shrunk(name, panorama) if word == "panorama" else []
+        self._pictures.append((word, Picture(name, scene, surface)))
 
     def _remove_failed(self) -> None:
         """Part of an output would pass for the whole."""
@@ -215,7 +245,7 @@ class Outputs:
             for path in self._folder.glob(FILES[word] if "*" in FILES[word] else FILES[word].replace(".", "*.")):
                 path.unlink()
 
-    def _write_stabilised(self, lock: int | None) -> None:
+    def _write_stabilised(self, lock: int | None, steadying: dict[str, float]) -> None:
         if lock is not None:
             distances = {
                 position: abs(record.index - lock)
@@ -223,11 +253,12 @@ class Outputs:
                 if pose.scene_from_frame is not None
             }
             lock = min(distances, key=distances.__getitem__)
-        views = steady_views(self.poses, self._clip.shape, self._clip.rate, lock)
+        views = steady_views(self.poses, self._clip.shape, self._clip.rate, lock, **steadying)
         with self._video("stabilised") as write:
             frames = self._progress(ahead(self._clip), "stabilise", len(views))
             for frame, view, record in zip(frames, views, self.records, strict=True):
                 write(steadied(frame, view), record.time)
+        self.notes.append(describe_crop(views, self._clip.shape))
 
     def _video(self, word: str) -> AbstractContextManager[Callable[[np.ndarray, float], None]]:
         from japols_jax.media.encoding import video_writer

@@ -11,9 +11,12 @@ FILES = {
     "stabilised": "stabilised.mp4",
     "cutout": "cutout.mov",
     "boxes": "boxes.txt",
+    "action": "action.png",
+    "full-size": "panorama.tif",
 }
-"""What each `--save` word writes."""
+"""What each `--save` word writes. The last is added by the flag of its name."""
 
+RUN_WORDS = tuple(word for word in FILES if word != "full-size")
 RUN_DEFAULT = ("masks", "panorama", "transforms", "report")
 ALIGN_DEFAULT = ("transforms", "panorama")
 ALIGN_WORDS = (*ALIGN_DEFAULT, "stabilised", "report")

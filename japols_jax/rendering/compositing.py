@@ -15,7 +15,7 @@ from japols_jax.geometry.homography import (
     translation,
 )
 from japols_jax.geometry.projections import Surface
-from japols_jax.imaging.exposure import UNCHANGED, expose, fading_gains, match_exposure
+from japols_jax.imaging.exposure import expose, match_exposure
 from japols_jax.imaging.resampling import remap, resample, resize
 from japols_jax.model import Sample
 
@@ -35,23 +35,15 @@ _UNIT_GRID = np.array([(x / 6, y / 6, 1) for y in range(7) for x in range(7)])
 class Painting:
     """Front-to-back compositing: each sample paints what those before it left open.
 
-    With a `surround`, the picture on the grid of cells, only its `hole` is painted, at that picture's exposure.
-    Otherwise all is painted, and each sample keeps its own exposure except near what it joins.
+    `surround` is the picture on the grid of cells. Only its `hole` is painted, at that picture's exposure.
     """
 
     def __init__(
-        self,
-        surface: Surface,
-        full: Callable[[Sample], np.ndarray],
-        surround: np.ndarray | None = None,
-        hole: np.ndarray | None = None,
+        self, surface: Surface, full: Callable[[Sample], np.ndarray], surround: np.ndarray, hole: np.ndarray
     ) -> None:
         self.surface, self._full, self.cells = surface, full, cells(surface.shape)
-        self.open = np.ones(self.cells, np.float32) if hole is None else hole.astype(np.float32)
-        self.looked = np.zeros(self.cells, bool)
-        """The cells that some sample covers, if only with foreground."""
-        self._surrounded, self._sketched = surround is not None, self.open == 0
-        self._sketch = np.zeros((*self.cells, 3), np.uint8) if surround is None else surround
+        self.open = hole.astype(np.float32)
+        self._sketch, self._sketched = surround, self.open == 0
         self._sum = np.zeros((self.cells[0] * CELL, self.cells[1] * CELL, 4), np.float32)
 
     def paint(self, sample: Sample, *, opacity: float = 1.0, least_share: float = 0.0, most_doubt: float = 1.0) -> bool:
@@ -67,7 +59,6 @@ class Painting:
         rim = np.minimum(positions + 0.5, np.array(coarse[::-1], np.float32) - 0.5 - positions)
         rim = np.minimum(rim[..., 0], rim[..., 1])
         within = np.clip(rim / FEATHER, 0.06, 1) * (rim > -1)
-        self.looked[box] |= rim > 1
         if (within * self.open[box]).sum() <= least_share * within.sum():
             return False
         alpha = within * remap(sample.shows_background(most_doubt).astype(np.float32), positions)
@@ -78,14 +69,11 @@ class Painting:
 
         small, sure = remap(resize(np.asarray(sample.colour), coarse), positions), alpha > 0.3
         sketch, shared = self._sketch[box], self._sketched[box] & sure
-        exposure = match_exposure(small, sketch, shared) if self._surrounded else UNCHANGED
-        small = expose(small, exposure)
-        gains = None if self._surrounded else fading_gains(small, sketch, shared, 0.3 * np.sqrt(within.sum()))
-        matched = small if gains is None else cv2.multiply(small, gains, dtype=cv2.CV_8U)
-        sketch[sure & ~shared] = matched[sure & ~shared]
+        exposure = match_exposure(small, sketch, shared)
+        sketch[sure & ~shared] = expose(small, exposure)[sure & ~shared]
         self._sketched[box] |= sure
         self.open[box] -= take
-        self._add(sample, exposure, gains, take, box, _shrinkage(positions, coarse))
+        self._add(sample, exposure, take, box, _shrinkage(positions, coarse))
         return True
 
     def result(self) -> tuple[np.ndarray, np.ndarray]:
@@ -96,16 +84,14 @@ class Painting:
         planes = [cv2.divide(cv2.extractChannel(total, channel), divisor, dtype=cv2.CV_8U) for channel in range(3)]
         return cv2.merge(planes), weight
 
-    def _add(
-        self, sample: Sample, exposure: np.ndarray, gains: np.ndarray | None, take: np.ndarray, box: Box, pixels: float
-    ) -> None:
+    def _add(self, sample: Sample, exposure: np.ndarray, take: np.ndarray, box: Box, pixels: float) -> None:
         """Add the sample at full size with the weights `take`, where its coarse cells are `pixels` wide."""
-        shares = cv2.merge([take] * 4 if gains is None else [*(gain * take for gain in cv2.split(gains)), take])
+        shares = cv2.merge([take] * 4)
         image = self._full(sample)
         needed = tuple(max(round(side * pixels), 2) for side in coarse_shape(sample.shape))
         image = resize(image, needed) if needed[0] < 0.6 * len(image) else image
         # The sharper, slower kernel only pays where many well-aligned layers are averaged.
-        kernel = cv2.INTER_LANCZOS4 if take.max() < 0.4 and self._surrounded else cv2.INTER_CUBIC
+        kernel = cv2.INTER_LANCZOS4 if take.max() < 0.4 else cv2.INTER_CUBIC
         cells_from_pixels = resizing((CELL, CELL), (1, 1))
         for rows, columns in cover(cv2.dilate((take > 0).view(np.uint8), None), _SPARE_CELLS):
             y = np.arange(rows.start * CELL, rows.stop * CELL) + box[0].start * CELL
@@ -119,24 +105,26 @@ class Painting:
             cv2.accumulateProduct(layer, weights, self._sum[y[0] : y[-1] + 1, x[0] : x[-1] + 1], seen)
 
     def _positions(self, sample: Sample, shape: Shape, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Where the picture's pixels lie in the sample at `shape`; far outside it for those behind its camera."""
-        matrix = resizing(sample.colour.shape, shape) @ np.linalg.solve(
-            sample.scene_from_frame, self.surface.scene_from_rays
-        )
-        rays = self.surface.rays(x.astype(np.float32), y.astype(np.float32)[:, None])
-        across, down, depth = cv2.split(cv2.transform(rays, matrix))
-        behind = depth <= 1e-12
-        depth[behind], across[behind] = 1, -1e4
-        return cv2.merge([across / depth, down / depth])
+        """Where the picture's pixels lie in the sample at `shape`."""
+        return positions_in(self.surface, sample.scene_from_frame @ resizing(shape, sample.shape), x, y)
 
     def _box(self, sample: Sample) -> Box:
-        pixels = self.surface.pixels(outline(sample.scene_from_frame, sample.shape)) / CELL
+        pixels = self.surface.pixels(_outline(sample.scene_from_frame, sample.shape)) / CELL
         if np.isnan(pixels).any():
             return slice(0, self.cells[0]), slice(0, self.cells[1])
         low, high = (
             np.clip(bound, 0, self.cells[::-1]).astype(int) for bound in (pixels.min(0) - 2, pixels.max(0) + 3)
         )
         return slice(low[1], high[1]), slice(low[0], high[0])
+
+
+def positions_in(surface: Surface, scene_from_frame: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Where a picture's columns `x` and rows `y` lie in a frame, for `remap`; far outside it if behind its camera."""
+    rays = surface.rays(x.astype(np.float32), y.astype(np.float32)[:, None])
+    across, down, depth = cv2.split(cv2.transform(rays, np.linalg.solve(scene_from_frame, surface.scene_from_rays)))
+    behind = depth <= 1e-12
+    depth[behind], across[behind] = 1, -1e4
+    return cv2.merge([across / depth, down / depth])
 
 
 def _shrinkage(positions: np.ndarray, coarse: Shape) -> float:
@@ -149,14 +137,16 @@ def cells(shape: Shape) -> Shape:
     return coarse_shape(shape, CELL)
 
 
-def outline(scene_from_frame: np.ndarray, shape: Shape) -> np.ndarray:
+def _outline(scene_from_frame: np.ndarray, shape: Shape) -> np.ndarray:
     """(..., n, 3) homogeneous points of the scene's plane, on a grid that reaches the frame's border."""
     return (_UNIT_GRID * [shape[1] - 1, shape[0] - 1, 1]) @ scene_from_frame.swapaxes(-1, -2)
 
 
-def fill(image: np.ndarray, known: np.ndarray) -> np.ndarray:
+def fill(image: np.ndarray, known: np.ndarray, cell: int = CELL) -> np.ndarray:
     """A smooth guess at `image` from its boolean `known` part: each gap takes the narrowest blur that spans it."""
-    sums = resize(cv2.merge([*cv2.split(image * known[..., None]), known * np.uint8(255)]), cells(known.shape))
+    sums = resize(
+        cv2.merge([*cv2.split(image * known[..., None]), known * np.uint8(255)]), coarse_shape(known.shape, cell)
+    )
     pyramid: list[np.ndarray] = [sums.astype(np.float32)]
     while min(pyramid[-1].shape[:2]) > 1:
         pyramid.append(cv2.pyrDown(pyramid[-1]))

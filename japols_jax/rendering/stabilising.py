@@ -8,34 +8,56 @@ import numpy as np
 
 from japols_jax.geometry.homography import Shape, centre, corners, inside, transform_points
 from japols_jax.imaging.resampling import resample
+from japols_jax.rendering.cropping import within_frame
 from japols_jax.results import Pose
 
-SMOOTHING = 0.5
-"""The standard deviation, in seconds, of the window over which the camera's path is smoothed."""
-TIGHTEST_CROP = 0.75
-"""The least share of the frame's width and height that is kept."""
+SMOOTHING, MOST_CROP = 0.5, 0.25
 _EYE = np.eye(3)
 
 
-def steady_views(poses: Sequence[Pose], shape: Shape, rate: float, lock: int | None = None) -> np.ndarray:
-    """(n, 3, 3) `frame_from_output`, all cropped alike, just enough to hide the borders.
+def steady_views(
+    poses: Sequence[Pose],
+    shape: Shape,
+    rate: float,
+    lock: int | None = None,
+    *,
+    smoothing: float = SMOOTHING,
+    most_crop: float = MOST_CROP,
+) -> np.ndarray:
+    """(n, 3, 3) `frame_from_output`, which show no border and lose at most `most_crop` of the width and the height.
 
-    The view follows a smoothed path, less smooth where the shake is wider than `TIGHTEST_CROP` allows. With `lock`,
+    The view follows the camera's path, smoothed by a Gaussian with a deviation of `smoothing` seconds. With `lock`,
     the position of a placed frame, that frame's scene is held still instead, even where the camera looks away.
     """
-    breaks = [
-        position
-        for position, (before, pose) in enumerate(pairwise(poses), 1)
-        if pose.previous_from_frame is None or pose.scene != before.scene
-    ]
-    stretches = [poses[start:end] for start, end in pairwise([0, *breaks, len(poses)])]
-    views = np.concatenate([_smoothed(stretch, shape, max(SMOOTHING * rate, 1.0)) for stretch in stretches])
+    cuts = np.array([pose.scene != before.scene for before, pose in pairwise(poses)], bool)
+    breaks = cuts | np.array([pose.previous_from_frame is None for pose in poses[1:]], bool)
+    sigma = float(np.clip(smoothing * rate, 0.5, len(poses)))
+    stretches = pairwise([0, *np.flatnonzero(breaks) + 1, len(poses)])
+    wanted = np.concatenate([_smoothed(poses[start:end], sigma) for start, end in stretches])
+    views = within_frame(wanted, shape, breaks, cuts, sigma, rate, most_crop)
     if lock is not None:
-        for position, pose in enumerate(poses):
-            if pose.scene == poses[lock].scene and pose.scene_from_frame is not None:
-                views[position] = np.linalg.solve(pose.scene_from_frame, np.asarray(poses[lock].scene_from_frame))
-    crops = (_crop(share, shape) for share in np.linspace(1, TIGHTEST_CROP, 51))
-    return views @ next((crop for crop in crops if _filled(views @ crop, shape).all()), _crop(TIGHTEST_CROP, shape))
+        held = [
+            position
+            for position, pose in enumerate(poses)
+            if pose.scene == poses[lock].scene and pose.scene_from_frame is not None
+        ]
+        still = np.linalg.solve(
+            np.array([poses[position].scene_from_frame for position in held]), np.asarray(poses[lock].scene_from_frame)
+        )
+        crops = [_crop(share, shape) for share in np.linspace(1, 1 - most_crop, 51)]
+        views[held] = still @ next((crop for crop in crops if _filled(still @ crop, shape).all()), crops[-1])
+    return views
+
+
+def kept_widths(views: np.ndarray, shape: Shape) -> np.ndarray:
+    """The share of each frame's width that its view spans; NaN for a view that the camera has turned away from."""
+    top_left, top_right, bottom_right, bottom_left = transform_points(views, corners(shape)).swapaxes(0, 1)
+    return np.linalg.norm(top_right + bottom_right - top_left - bottom_left, axis=1) / (2 * (shape[1] - 1))
+
+
+def describe_crop(views: np.ndarray, shape: Shape) -> str:
+    crops = (1 - kept_widths(views, shape)).clip(0)
+    return f"Stabilising crops {np.nanmean(crops):.1%} of the width on average, and at most {np.nanmax(crops):.1%}."
 
 
 def steadied(frame: np.ndarray, frame_from_output: np.ndarray) -> np.ndarray:
@@ -47,7 +69,7 @@ def steadied(frame: np.ndarray, frame_from_output: np.ndarray) -> np.ndarray:
     return resample(frame, frame_from_output, shape, extend=bool(_filled(frame_from_output, shape)), cubic=True)
 
 
-def _smoothed(poses: Sequence[Pose], shape: Shape, sigma: float) -> np.ndarray:
+def _smoothed(poses: Sequence[Pose], sigma: float) -> np.ndarray:
     """The views of one unbroken stretch. Only steps between neighbours enter, so a full turn is no special case."""
     if len(poses) < 3:
         return np.tile(_EYE, (len(poses), 1, 1))
@@ -55,16 +77,7 @@ def _smoothed(poses: Sequence[Pose], shape: Shape, sigma: float) -> np.ndarray:
     # Cayley's map and its inverse stand in for log and exp, which they match to second order.
     path = np.cumsum(2 * (steps - _EYE) @ np.linalg.pinv(steps + _EYE), 0).reshape(-1, 9)
     wanted = (_local_line(path, sigma) - path).reshape(-1, 3, 3)
-
-    def views(share: float | np.ndarray) -> np.ndarray:
-        return np.linalg.solve(_EYE - share * wanted / 2, _EYE + share * wanted / 2)
-
-    shares = np.linspace(1, 0, 21)[:-1]
-    fitting = [_filled(views(share) @ _crop(TIGHTEST_CROP, shape), shape) * share for share in shares]
-    # Eroded and then blurred over the same span, the share varies slowly and never exceeds what fits.
-    span = 2 * round(sigma) + 1
-    allowed = cv2.erode(np.max(fitting, 0)[:, None], np.ones((span, 1), np.uint8))
-    return views(cv2.GaussianBlur(allowed, (1, span), 0, borderType=cv2.BORDER_REPLICATE)[..., None])
+    return np.linalg.solve(_EYE - wanted / 2, _EYE + wanted / 2)
 
 
 def _local_line(path: np.ndarray, sigma: float) -> np.ndarray:
