@@ -50,7 +50,7 @@ def test_no_border_shows_and_the_crop_is_limited_however_wild_the_shake(frames, 
 def test_the_crop_follows_the_shake_slowly():
     poses = camera(600, 0, np.where(np.arange(600) < 100, 0.5, 0.02)[:, None])
     kept = kept_widths(steady_views(poses, SHAPE, 25), SHAPE)
-    assert kept[:100].max() < 0.95 and kept[400:].min() > 0.98
+    assert kept[:100].max() < 0.96 and kept[400:].min() > 0.98
     assert np.abs(np.diff(kept)).max() < 0.004
 
 

@@ -12,7 +12,8 @@ from japols_jax.geometry.homography import Shape, centre, corners, transform_poi
 ZOOM_TIME = 1.5
 """The crop changes over about this many seconds."""
 CROP_COST = 10.0
-"""What cropping costs, beside leaving the smooth path by as much."""
+"""What cropping costs, beside leaving the smooth path by as much, once the smooth path needs `_NOTICED`."""
+_NOTICED = 0.1
 DISTORTION_COST = 1000.0
 """The same for any change but a shift or a roll."""
 _PENALTY, _STEPS = 200.0, 600
@@ -32,7 +33,10 @@ def within_frame(
     insets = (transform_points(wanted, corners(shape)) - corners(shape)) * _INWARDS / half
     insets = np.nan_to_num(insets).clip(-2, 2).reshape(-1, 8)
     path, zoom = _stiffness(breaks, sigma), _stiffness(cuts, ZOOM_TIME * rate)
-    groups = [(slice(0, 3), path), (slice(3, 4), CROP_COST * zoom), (slice(4, 8), DISTORTION_COST * path)]
+    # A slight crop is not worth any steadiness.
+    needed = np.percentile(-insets.min(1), 98)
+    crop_cost = CROP_COST * np.clip(needed / _NOTICED, 0.2, 1) ** 2
+    groups = [(slice(0, 3), path), (slice(3, 4), crop_cost * zoom), (slice(4, 8), DISTORTION_COST * path)]
     factors = [(group, cholesky_banded(bands + np.c_[[0, 0, _PENALTY]])) for group, bands in groups]
 
     # ADMM, over-relaxed: smooth each mode in time, then make each frame feasible.
