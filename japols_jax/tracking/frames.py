@@ -15,6 +15,8 @@ from japols_jax.tracking.registration import Anchor, anchor, best_shift
 
 SAME_SHOT, SIMILAR = 0.71, 0.57
 """Frames of this `similarity` are of one shot: even if no point can be tracked, or if a few can."""
+FAINTEST = 1.5
+"""The root of a corner's lesser eigenvalue, in grey levels."""
 CHANGED = 12
 """Grey levels by which a pixel must differ to have changed."""
 
@@ -50,7 +52,13 @@ class Frame:
 
     @cached_property
     def anchor(self) -> Anchor:
-        return anchor(self.normalised, self.usable, self.view.grey)
+        return anchor(self.normalised, self.usable)
+
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        """Which of the anchor's points are more than what rounding and compression leave in a plain area."""
+        columns, rows = self.anchor.points.astype(int).T
+        return 255**2 * cv2.cornerMinEigenVal(self.view.grey, 5)[rows, columns] > FAINTEST**2
 
     @cached_property
     def texture(self) -> Texture:

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from japols_jax.geometry.homography import Shape, lattice, length, transform_points
 from japols_jax.imaging.resampling import resample
 from japols_jax.tracking.evidence import agreement, as_background, claim
 from japols_jax.tracking.frames import CHANGED, Frame
-from japols_jax.tracking.keyframe import Match
+from japols_jax.tracking.keyframe import Match, apart
 from japols_jax.tracking.registration import SURE, TOLERANCE, polish, rivals
 
 MARGIN, LEAST_GAIN = 1.1, 0.02
@@ -26,11 +25,6 @@ class Choice(NamedTuple):
     """The factor by which it beat the next best motion; infinite if there was none."""
     window: np.ndarray | None = None
     """(h, w) uint8, where the scene was found to move behind a fixed border: 255 on the scene."""
-
-
-def apart(a: np.ndarray, b: np.ndarray, shape: Shape) -> float:
-    """The mean distance in pixels between where two homographies put the frame."""
-    return float(length((transform_points(a, lattice(shape, 3)) - transform_points(b, lattice(shape, 3))).T).mean())
 
 
 def choose(match: Match, others: Iterable[Match], guesses: Iterable[np.ndarray], later: Sequence[Frame]) -> Choice:

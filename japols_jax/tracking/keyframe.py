@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from japols_jax.geometry.homography import Shape, centre, length, overlap, transform_points
+from japols_jax.geometry.homography import Shape, centre, lattice, length, overlap, transform_points
 from japols_jax.tracking.evidence import sharpness, spread
 from japols_jax.tracking.frames import Frame
 from japols_jax.tracking.registration import CELLS, SURE, TOLERANCE, Anchor, Registration, uncertainty
@@ -20,6 +20,7 @@ HUDDLED = 0.5
 MOST_UNCERTAINTY = 0.5
 """Pixels: a fit with a larger standard deviation is no measurement."""
 LEAST_SHARPNESS = 0.055
+MANY, MAJORITY = CELLS // 6, 0.55
 UNDECIDED = 0.6
 LEARNING = 0.15
 """How fast a point's belief follows whether it is an inlier."""
@@ -68,11 +69,24 @@ class Match:
         """Whether the inliers reach over the frame, as a background's do."""
         return self.reach > HUDDLED
 
+    @cached_property
+    def _distinct_inliers(self) -> np.ndarray:
+        return self.found.targets[self.found.inliers & self.key.frame.distinct[self.found.visible]]
+
+    @property
+    def majority(self) -> bool:
+        """Whether so many points agree, all over the frame, that it does not matter how faint they are."""
+        return self.found.inlier_ratio > MAJORITY and self.found.inliers.sum() >= MANY and self.widespread
+
     @property
     def enclosed(self) -> bool:
-        """Whether the inliers huddle away from the rim, as on a subject before a plain sky."""
-        rim = np.abs(self.found.targets[self.found.inliers] / centre(self.frame.view.shape) - 1).max(-1) > 0.8
-        return self.reach < 0.7 * HUDDLED and rim.mean() < 0.25
+        """Whether the distinct inliers huddle away from the rim, as on a subject before a plain sky."""
+        if self.majority:
+            return False
+        if len(points := self._distinct_inliers) < 3:
+            return True
+        rim = np.abs(points / centre(self.frame.view.shape) - 1).max(-1) > 0.8
+        return spread(points) < 0.7 * HUDDLED * self.key.frame.extent and rim.mean() < 0.25
 
     @cached_property
     def uncertainty(self) -> float:
@@ -83,9 +97,13 @@ class Match:
         """Whether this pins the camera down. On water a few points agree by chance, so a minority needs support."""
         if not self.uncertainty < MOST_UNCERTAINTY or self.enclosed:
             return False
-        return (self.found.inlier_ratio > SURE and self.found.inliers.sum() >= CELLS / 6) or sharpness(
-            self.key.frame.texture, self.frame.texture, self.found.anchor_from_frame
-        ) > LEAST_SHARPNESS
+        motion, shape = self.found.anchor_from_frame, self.frame.view.shape
+        return (
+            (self.found.inlier_ratio > SURE and len(self._distinct_inliers) >= MANY)
+            # A video codec holds its own faint blocks still, whatever the camera does.
+            or (self.majority and apart(motion, np.eye(3), shape) > TOLERANCE / 2)
+            or sharpness(self.key.frame.texture, self.frame.texture, motion) > LEAST_SHARPNESS
+        )
 
     @property
     def sure(self) -> bool:
@@ -134,6 +152,11 @@ def updated(
 def distance(matrix: np.ndarray, shape: Shape) -> float:
     """How far a homography moves the frame's centre."""
     return float(length(transform_points(matrix, centre(shape)[None])[0] - centre(shape)))
+
+
+def apart(a: np.ndarray, b: np.ndarray, shape: Shape) -> float:
+    """The mean distance in pixels between where two homographies put the frame."""
+    return float(length((transform_points(a, lattice(shape, 3)) - transform_points(b, lattice(shape, 3))).T).mean())
 
 
 def _inherit(belief: np.ndarray, found: Registration, points: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ All show as detail that keeps its place while the camera moves, and that the cam
 import cv2
 import numpy as np
 
-from japols_jax.geometry.homography import rescaled
+from japols_jax.geometry.homography import centre, pixel_grid, rescaled
 from japols_jax.imaging.resampling import resample, resize
 from japols_jax.imaging.views import View
 from japols_jax.tracking.evidence import texture
@@ -77,9 +77,12 @@ class OverlayFinder:
         steady = cv2.subtract(self._brightest, self._darkest) < STEADY
         near = cv2.dilate(sharp, _disc(8)) > 0
         opaque = _touching(sharp.view(bool) | steady & (near | (unlike > 0.2)), sharp.view(bool))
-        # A subject that the camera follows may darken one place throughout, but its detail neither stays nor pans.
-        restless = (energy - np.maximum(kept, explained) > 0.5).view(np.uint8)
-        spots = _spots(darker, cv2.blur(restless * np.uint8(255), (15, 15)) > 64)
+        spots = _spots(darker, self._brightest)
+        # The camera may hold a subject as still as a logo, but not all of it: some detail neither stays nor pans.
+        restless = cv2.blur(energy - np.maximum(kept, explained), (9, 9))
+        outwards = np.abs(pixel_grid(grey.shape) / centre(grey.shape) - 1).max(-1)
+        opaque &= ~_touching(opaque, (restless > 0.3) & (outwards < 0.6)) | _touching(opaque, outwards > 0.97)
+        spots &= ~_touching(spots, restless > 0.45)
         found = cv2.dilate(opaque.view(np.uint8), _disc(2)) | cv2.dilate(spots.view(np.uint8), _disc(3))
         return np.maximum(grey, 1).astype(np.uint8) * found
 
@@ -101,15 +104,17 @@ def _touching(region: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     return region & np.isin(labels, labels[seeds])
 
 
-def _spots(darker: np.ndarray, vetoed: np.ndarray) -> np.ndarray:
-    """The small, separate places that are nearly always `darker`, and keep clear of `vetoed`."""
+def _spots(darker: np.ndarray, brightest: np.ndarray) -> np.ndarray:
+    """The small, separate places that are nearly always `darker`, and never get as bright as their surroundings."""
     often, always = (
         cv2.morphologyEx((darker > share).view(np.uint8), cv2.MORPH_OPEN, _disc(2)) for share in (0.5, 0.85)
     )
     _, labels, stats, _ = cv2.connectedComponentsWithStats(often)
     areas = stats[:, cv2.CC_STAT_AREA]
     spot = (areas < LARGEST_SPOT * darker.size) & (np.bincount(labels[always > 0], minlength=len(areas)) > areas / 4)
-    spot[0] = spot[labels[vetoed]] = False
+    dimmed = brightest < 0.9 * cv2.blur(brightest, (41, 41))
+    spot &= np.bincount(labels[dimmed], minlength=len(areas)) > areas / 2
+    spot[0] = False
     return spot[labels]
 
 

@@ -33,8 +33,6 @@ NEAR_MISS = 4.0
 """A point that misses by more is lost, or on something that moves."""
 SURE = 0.45
 """A registration with this inlier ratio needs no second start."""
-FAINTEST = 1.5
-"""The strength of a corner, in grey levels, that rounding and compression alone leave in a plain area."""
 RIVAL = 0.2
 """A further motion is a rival if its inliers have this share of the dominant motion's weight."""
 _TRIPLES = np.random.default_rng(0).random((64, 3))
@@ -73,11 +71,8 @@ class Registration:
         return float(median(self.residuals[self.residuals < NEAR_MISS]))
 
 
-def anchor(image: np.ndarray, usable: np.ndarray | None = None, grey: np.ndarray | None = None) -> Anchor:
-    """Pick the best corner in each cell of a contrast-normalised image, away from the zeros of `usable`.
-
-    Given the `grey` image that it was made from, corners are left out that are only noise, amplified.
-    """
+def anchor(image: np.ndarray, usable: np.ndarray | None = None) -> Anchor:
+    """Pick the best corner in each cell of a contrast-normalised image, away from the zeros of `usable`."""
     height, width = image.shape
     side = max(round(np.sqrt(height * width / CELLS)), 11)
     strength = cv2.cornerMinEigenVal(image, 5)
@@ -91,8 +86,6 @@ def anchor(image: np.ndarray, usable: np.ndarray | None = None, grey: np.ndarray
     row, column = np.divmod(np.arange(rows * columns), columns)
     points = np.stack([left + column * side + best % side, top + row * side + best // side], -1).astype(np.float32)
     weights, kept = strongest / (strongest + 3e-4) * rim_weights(points, image.shape), strongest > 3e-5
-    if grey is not None:
-        kept &= 255**2 * cv2.cornerMinEigenVal(grey, 5)[tuple(points[:, ::-1].astype(int).T)] > FAINTEST**2
     return Anchor(image, points[kept], weights[kept])
 
 

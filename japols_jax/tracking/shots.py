@@ -7,8 +7,8 @@ import numpy as np
 
 from japols_jax.imaging.features import homography_from_matches, match_exactly
 from japols_jax.tracking.frames import SAME_SHOT, SIMILAR, Frame, changed_part, lines_up, similarity
-from japols_jax.tracking.hypotheses import Choice, apart, choose, or_locked
-from japols_jax.tracking.keyframe import Keyframe, Match, distance, updated
+from japols_jax.tracking.hypotheses import Choice, choose, or_locked
+from japols_jax.tracking.keyframe import Keyframe, Match, apart, distance, updated
 from japols_jax.tracking.poses import FramePose
 from japols_jax.tracking.registration import NEAR_MISS, SURE, TOLERANCE, Registration, polish, register
 
@@ -138,7 +138,7 @@ class Shot:
         here = self.last.scene_from_frame
         options = [(_Placement(here), 0.02), (_Placement(here @ shift), 0.0)]
         if weak and not weak.enclosed:
-            options.append((_Placement(weak.scene_from_frame, weak), 0.01))
+            options.append((_Placement(weak.scene_from_frame, weak), 0.03 if weak.majority else 0.01))
         scores = [
             lines_up(self.previous, frame, np.linalg.solve(here, option.scene_from_frame)) + bonus
             for option, bonus in options
