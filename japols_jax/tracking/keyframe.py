@@ -13,7 +13,7 @@ from japols_jax.tracking.registration import CELLS, SURE, TOLERANCE, Anchor, Reg
 LEAST_OVERLAP = 0.72
 WORN = 0.55
 """A keyframe left with this share of its best support is replaced by the next good frame."""
-LEAST_SPREAD = 0.6
+LEAST_SPREAD = 0.7
 """A moving camera renews a keyframe whose inliers have shrunk to this share of its points' area."""
 HUDDLED = 0.5
 """Inliers that spread over less than this share of the frame may all lie on the subject."""

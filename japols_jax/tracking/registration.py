@@ -146,6 +146,17 @@ def polish(fixed: Anchor, image: np.ndarray, guess: np.ndarray) -> Registration 
     return _fit(fixed, visible, targets, found, start, np.eye(3))
 
 
+def both_ways(fixed: Anchor, found: Registration, own: Anchor) -> np.ndarray:
+    """`anchor_from_frame` fitted again, with the frame's `own` points tracked back to the anchor as well."""
+    visible, back = follow_points(own, fixed.image, np.linalg.inv(found.anchor_from_frame), 0)
+    sources = np.concatenate([found.targets, own.points[visible]])
+    targets = np.concatenate([fixed.points[found.visible], back])
+    weights = np.concatenate([fixed.weights[found.visible], own.weights[visible]])
+    residuals = length((transform_points(found.anchor_from_frame, sources) - targets).T)
+    near = residuals < NEAR_MISS
+    return _fit_homography(sources[near], targets[near], weights[near], residuals[near], fixed.image.shape)
+
+
 def rivals(fixed: Anchor, dominant: Registration, most: int = 2) -> Iterator[np.ndarray]:
     """The `anchor_from_frame` of further motions among a registration's outliers, by sequential RANSAC."""
     points, weights = fixed.points[dominant.visible], fixed.weights[dominant.visible]

@@ -1,7 +1,7 @@
 """The tracker's state between two cuts, and how it places the next frame."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from japols_jax.tracking.frames import SAME_SHOT, SIMILAR, Frame, changed_part, 
 from japols_jax.tracking.hypotheses import Choice, choose, or_locked
 from japols_jax.tracking.keyframe import Keyframe, Match, apart, distance, updated
 from japols_jax.tracking.poses import FramePose
-from japols_jax.tracking.registration import NEAR_MISS, SURE, TOLERANCE, Registration, polish, register
+from japols_jax.tracking.registration import NEAR_MISS, SURE, TOLERANCE, Registration, both_ways, polish, register
 
 LEAST_INLIER_RATIO = 0.15
 UNRIVALLED = 0.85
@@ -62,6 +62,10 @@ class Shot:
         self.previous, self.last = frame, placed
         self.key = updated(self.key, frame, scene_from_frame, self.step, match)
         renewed = self.key.frame is frame
+        if renewed and match and placed.inlier_ratio > 2 * LEAST_INLIER_RATIO:
+            # The error of this one link stays in every later pose.
+            scene_from_frame = match.key.scene_from_frame @ both_ways(match.key.anchor, match.found, self.key.anchor)
+            self.key, self.last = (replace(part, scene_from_frame=scene_from_frame) for part in (self.key, self.last))
         if match is None or not placed.measured:
             return FramePose(self.scene, "bridged", scene_from_frame, renewed)
         return FramePose(self.scene, "ok", scene_from_frame, renewed, match.found.error, not _parallax(match))
