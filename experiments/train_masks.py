@@ -215,7 +215,7 @@ def main(_) -> None:
 if __name__ == "__main__":
     OUT = flags.DEFINE_string("out", None, "Where the examples, the checkpoint and the weights go.", required=True)
     PHOTOS = flags.DEFINE_multi_string("photos", [], "A folder of photographs to cut scenery and textures from.")
-    CLIPS = flags.DEFINE_integer("clips", 1200, "Clips to render.")
-    STEPS = flags.DEFINE_integer("steps", 10000, "Training steps.")
+    CLIPS = flags.DEFINE_integer("clips", 1000, "Clips to render.")
+    STEPS = flags.DEFINE_integer("steps", 8000, "Training steps.")
     SEED = flags.DEFINE_integer("seed", 0, "Seeds the clips, the weights and the batches.")
     app.run(main)

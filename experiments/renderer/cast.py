@@ -121,6 +121,8 @@ def moving(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: i
     top_speed = 0.25 if body.maker in _WHEELED else 0.03 if body.maker is figures.dancer else 0.1
     leader = rng if herd is None else np.random.default_rng(herd)
     pace = np.clip(np.clip(body.height, 35, 200) * log_uniform(leader, top_speed / 15, top_speed), 0.2, 25)
+    if body.height < 30 and leader.random() < 0.3:  # small and fast, clear of its last place in every frame
+        pace = log_uniform(leader, 3, 14)
     speed = pace * np.exp(log_uniform(rng, 0.03, 0.4) * wander(rng, frames, 40))
     if rng.random() < 0.15:
         speed *= np.clip((abs(time - rng.uniform(0, frames)) - rng.uniform(0.05, 0.25) * frames) / 3, 0, 1)

@@ -35,7 +35,7 @@ def _paint(rng: Generator, tones: Sequence[np.ndarray]) -> np.ndarray:
 def _share(rng: Generator, leading: bool) -> float:
     """How much of the frame a figure covers."""
     ranges = [(0.00003, 0.0003), (0.0003, 0.003), (0.003, 0.02), (0.02, 0.15), (0.15, 0.4), (0.4, 0.9)]
-    odds = (0.02, 0.05, 0.2, 0.58, 0.11, 0.04) if leading else (0.08, 0.25, 0.4, 0.27, 0, 0)
+    odds = (0.03, 0.06, 0.2, 0.56, 0.11, 0.04) if leading else (0.08, 0.25, 0.4, 0.27, 0, 0)
     return log_uniform(rng, *rng.choice(ranges, p=odds))
 
 

@@ -45,6 +45,8 @@ class Sun:
             self.ground_from_stand = np.array(
                 [[1, 0, rng.normal(0, 0.12)], [0, rng.uniform(0.6, 1), rng.normal(0.05, 0.08)], [0, 0, 1]]
             )
+        elif rng.random() < 0.3:  # a low sun from one side
+            self.ground_from_stand[0, 1] = rng.uniform(1, 3.5) * rng.choice([-1, 1])
         self.darkness = rng.uniform(0.2, 0.88) * (rng.random() < 0.85)
         self.skylight = rng.uniform(0, 0.12) * np.array([1, 0.5, 0, 0])
         self.softness = log_uniform(rng, 1, 12)
