@@ -6,12 +6,15 @@ from functools import partial
 import av
 import cv2
 import numpy as np
+import pillow_heif
+import tifffile
 from PIL import Image
 
 RATE = 25
 CODEC_OPTIONS = {
     "libx264": {"crf": "8", "preset": "veryfast"},
     "libx265": {"crf": "8", "preset": "ultrafast", "x265-params": "log-level=none"},
+    "libvpx": {"deadline": "realtime"},
     "libvpx-vp9": {"crf": "8", "b": "0", "deadline": "realtime", "cpu-used": "8"},
 }
 MATRIX_CODES = {"ITU709": 1, "ITU601": 6, "BT2020": 9}
@@ -27,6 +30,7 @@ def write_video(
     matrix="ITU601",
     full_range=False,
     milliseconds=None,
+    rate=RATE,
     options=None,
     muxer=None,
     prepare=None,
@@ -34,7 +38,7 @@ def write_video(
     """`prepare(container, stream)` may tag the stream or add others; it returns packets to store, if any."""
     with av.open(f"file:{folder / name}", "w", options=muxer or {}) as container:
         settings = CODEC_OPTIONS.get(codec, {"qmax": "2", "qmin": "1"}) | (options or {})
-        stream = container.add_stream(codec, RATE, settings)
+        stream = container.add_stream(codec, rate, settings)
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt = pixels
         colour = {}
@@ -169,6 +173,35 @@ def resized_midway(frames, folder, scale=(2, 2)):
     return folder / "joined.h264"
 
 
+def two_recordings(frames, folder):
+    """Joined byte by byte, so that the clock starts again in the middle."""
+    parts = write_video(frames[:15], folder, "a.ts"), write_video(frames[15:], folder, "b.ts")
+    (folder / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    return folder / "joined.ts"
+
+
+def animation(frames, folder, suffix, duration=1000 // RATE):
+    first, *rest = (Image.fromarray(frame) for frame in frames)
+    first.save(folder / f"clip.{suffix}", save_all=True, append_images=rest, duration=duration, lossless=True, method=0)
+    return folder / f"clip.{suffix}"
+
+
+def tiff_folder(frames, folder, stored, **options):
+    (folder / "frames").mkdir()
+    for index, frame in enumerate(frames):
+        tifffile.imwrite(folder / "frames" / f"{index:05d}.tif", stored(frame), **options)
+    return folder / "frames"
+
+
+def sixteen(frame):
+    return frame * np.uint16(257)
+
+
+def heic_folder(frames, folder):
+    pillow_heif.register_heif_opener()
+    return write_images(frames, folder, "IMG_{}.HEIC", quality=95, enc_params={"preset": "ultrafast"})
+
+
 def gif(frames, folder):
     first, *rest = (Image.fromarray(frame) for frame in frames)
     first.save(folder / "clip.gif", save_all=True, append_images=rest, duration=1000 // RATE)
@@ -242,6 +275,10 @@ BUILDERS = {
     "avi-rgb": partial(write_video, name="clip.avi", codec="png", pixels="rgb24"),
     "webm": partial(write_video, name="clip.webm", codec="libvpx-vp9"),
     "gif": gif,
+    "apng": partial(animation, suffix="png"),
+    "animated-webp": partial(animation, suffix="webp"),
+    "two-recordings": two_recordings,
+    "h264-mpg": partial(write_video, name="clip.mpg"),
     "turned-90": partial(turned_video, quarter_turns=1),
     "turned-180": partial(turned_video, quarter_turns=2),
     "turned-270": partial(turned_video, quarter_turns=3),
@@ -271,6 +308,23 @@ BUILDERS = {
     "cmyk": partial(write_images, pattern="{}.jpg", convert=lambda image: image.convert("CMYK"), quality=98),
     "12-bit-tiff": partial(twelve_bit_folder, suffix="tif", colour=True),
     "12-bit-png": partial(twelve_bit_folder, suffix="png", colour=True),
+    "heic": heic_folder,
+    "avif": partial(write_images, pattern="{}.avif", quality=95, speed=10),
+    "float-tiff": partial(tiff_folder, stored=lambda frame: frame / np.float32(255), photometric="rgb"),
+    "planar-16-bit-tiff": partial(
+        tiff_folder,
+        stored=lambda frame: np.moveaxis(sixteen(np.rot90(frame)), -1, 0),
+        photometric="rgb",
+        planarconfig="separate",
+        compression="lzw",
+        extratags=[(274, "H", 1, 6)],
+    ),
+    "cmyk-16-bit-tiff": partial(
+        tiff_folder, stored=lambda frame: sixteen(np.insert(~frame, 3, 0, axis=2)), photometric="separated"
+    ),
+    "grey-min-is-white-tiff": lambda frames, folder: tiff_folder(
+        ~grey(frames), folder, sixteen, photometric="miniswhite"
+    ),
     "grey": lambda frames, folder: write_images(grey(frames), folder),
     "grey-12-bit-tiff": partial(twelve_bit_folder, suffix="tif", colour=False),
     "grey-12-bit-png": partial(twelve_bit_folder, suffix="png", colour=False),

@@ -9,10 +9,12 @@ from operator import length_hint
 import av
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from footage import (
     BUILDERS,
     RATE,
+    animation,
     cover_art,
     grey,
     resized_midway,
@@ -28,10 +30,11 @@ from PIL import Image
 
 from japols_jax.errors import InputError
 from japols_jax.media.colour import BT709, HLG, PQ, tone_map
-from japols_jax.media.reading import read_clip, read_mask
+from japols_jax.media.reading import list_videos, read_clip, read_mask
 
 COUNT, SHAPE = 24, (64, 96)
 LOSSLESS = {"png", "avi-rgb", "exif-png", "exif-tiff", "alpha", "12-bit-tiff", "12-bit-png"}
+LOSSLESS |= {"apng", "animated-webp", "float-tiff", "planar-16-bit-tiff", "cmyk-16-bit-tiff"}
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +81,11 @@ def test_footage_reads_as_the_clean_clip(name, frames, tmp_path, capfd):
     times = uneven_milliseconds(COUNT) / 1000 if name == "variable-rate" else np.arange(COUNT) / RATE
     np.testing.assert_allclose([record.time for record in clip.records], times, atol=1e-6)
     assert clip.rate == pytest.approx(1 / np.diff(times).mean(), rel=0.1)
-    assert clip.expected in (COUNT + 3 * (name in ("trimmed", "joined-late")), None)
+    # These formats state no length, and FFmpeg guesses it from the last timestamp that it finds.
+    assert name in ("two-recordings", "h264-mpg") or clip.expected in (
+        COUNT + 3 * (name in ("trimmed", "joined-late")),
+        None,
+    )
     assert capfd.readouterr().err == ""
 
 
@@ -196,23 +203,98 @@ def test_data_appended_by_a_phone_is_no_damage(clean, tmp_path):
     assert len(list(clip)) == COUNT and clip.damage is None
 
 
-@pytest.mark.parametrize("lost", [9, COUNT - 3])
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.mkv"])
+@pytest.mark.parametrize("reordered", [0, 3])
+@pytest.mark.parametrize("packet", [0, 1, 3, 9, 13, COUNT - 3])
 @pytest.mark.parametrize("kept", [0, 0.5])
-def test_a_corrupt_frame_ends_the_clip(lost, kept, frames, tmp_path):
-    path = write_video(frames, tmp_path, options={"bf": "0", "g": "12", "sc_threshold": "0"})
-    whole, content = list(read_clip(path)), bytearray(path.read_bytes())
+def test_reading_goes_on_at_the_key_frame_after_a_bad_packet(name, reordered, packet, kept, frames, tmp_path):
+    path = write_video(
+        frames, tmp_path, name, options={"x264-params": f"keyint=12:scenecut=0:b-adapt=0:bframes={reordered}"}
+    )
+    whole, content = np.array(list(read_clip(path))), path.read_bytes()
     with av.open(path) as container:
-        start, size = [(packet.pos, packet.size) for packet in container.demux()][lost]
-    content[start + int(kept * size) : start + size] = b"\xff" * (size - int(kept * size))
-    path.write_bytes(content)
+        stored = [(bytes(each), round(each.pts * each.time_base * RATE)) for each in container.demux() if each.size]
+    data = stored[packet][0]
+    path.write_bytes(content.replace(data, data[: int(kept * len(data))].ljust(len(data), b"\xff")))
     clip = read_clip(path)
-    assert np.array_equal(list(clip), whole[:lost])
-    assert clip.damage == f"{path} is corrupt at frame {lost}"
-    if lost < 12:
-        after = read_clip(path, start=12)
-        assert np.array_equal(list(after), whole[12:]) and after.damage is None
-        with pytest.raises(InputError, match="corrupt at frame 10"):
-            list(read_clip(path, start=10))
+    found, indices = list(clip), [record.index for record in clip.records]
+    # Whatever is decoded from the bad packet on may lean on it, even if it is shown earlier.
+    first, key = min(index for _, index in stored[packet:]), packet // 12 * 12 + 12
+    skipped = sorted(set(range(COUNT)) - set(indices))
+    assert skipped == list(range(skipped[0], key)) and first - reordered <= skipped[0] <= first
+    assert np.array_equal(found, whole[indices]) and np.array_equal(list(clip), found)
+    np.testing.assert_allclose([record.time for record in clip.records], np.array(indices) / RATE, atol=1e-6)
+    assert clip.damage == f"{path} is corrupt: frames {skipped[0]} to {key - 1} were skipped"
+    if key < COUNT:
+        after = read_clip(path, start=key)
+        assert np.array_equal(list(after), whole[key:]) and after.damage is None
+        with pytest.raises(InputError, match="frames 10 to 11 were skipped"):
+            list(read_clip(path, start=10, end=12))
+
+
+def test_a_rate_in_the_header_that_the_frames_belie_is_not_used(frames, tmp_path):
+    times = uneven_milliseconds(COUNT)
+    path = write_video(frames, tmp_path, "clip.webm", codec="libvpx", milliseconds=times, rate=1000)
+    with av.open(path) as container:
+        assert container.streams.video[0].average_rate == 1000
+    clip, rate = read_clip(path), 1000 / np.diff(times).mean()
+    assert clip.rate == pytest.approx(rate, rel=0.01) and abs(clip.expected - COUNT) <= 1
+    assert len(list(clip)) == COUNT and clip.rate == pytest.approx(rate)
+
+
+def test_a_colour_space_that_cannot_be_converted_is_named(frames, tmp_path):
+    path = write_video(frames, tmp_path, options={"x264-params": "colormatrix=YCgCo"}, name="a.ts")
+    assert "YCgCo" in refusal(path)
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp"])
+def test_an_animation_keeps_its_times_and_can_be_picked_from(suffix, frames, tmp_path):
+    path = animation(frames[:5], tmp_path, suffix, duration=[10, 200, 30, 40, 50])
+    clip = read_clip(path, start=1, end=4, step=2)
+    assert np.array_equal(list(clip), frames[1:4:2]) and clip.expected == 2
+    assert [(record.index, round(record.time, 3)) for record in clip.records] == [(1, 0.01), (3, 0.24)]
+    assert "start" in refusal(path, start=5)
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "misnamed.jpg"])
+def test_a_tiled_phone_photograph_is_read_whole_and_upright(name, frames, tmp_path):
+    photograph, exif = cv2.resize(frames[0], (192, 128)), Image.Exif()
+    exif[274] = 6
+    pillow_heif.register_heif_opener()
+    Image.fromarray(np.rot90(photograph)).save(tmp_path / name, "HEIF", quality=95, tile_size=64, exif=exif.tobytes())
+    assert b"grid" in (tmp_path / name).read_bytes()
+    assert error(list(read_clip(tmp_path / name)), [photograph]) < 3
+    Image.fromarray(photograph).save(tmp_path / "IMG_1.JPG")
+    assert [frame.shape for frame in read_clip(tmp_path)] == [photograph.shape] * (1 + (name == "misnamed.jpg"))
+
+
+@pytest.mark.parametrize("kept", [0.02, 0.5])
+@pytest.mark.parametrize("name", ["planar-16-bit-tiff", "heic"])
+def test_a_broken_tiff_or_heic_is_skipped_quietly(name, kept, frames, tmp_path):
+    folder = BUILDERS[name](frames[:3], tmp_path)
+    path = sorted(folder.iterdir())[1]
+    path.write_bytes(path.read_bytes()[: round(kept * path.stat().st_size)])
+    clip = read_clip(folder)
+    assert len(list(clip)) == 2 and path.name in clip.damage
+
+
+@pytest.mark.parametrize(
+    ("names", "videos"),
+    [
+        ("b10.mp4 b9.MOV stray.png ._a.mp4 notes.txt", "b9.MOV b10.mp4"),
+        ("a.mts stray.png", "a.mts"),
+        ("a.mp4 a.jpg b.mp4 b.jpg logo.png", "a.mp4 b.mp4"),
+        ("0.png 1.png preview.mp4", ""),
+    ],
+)
+def test_a_folder_holds_videos_unless_its_frames_outnumber_them(names, videos, frames, tmp_path):
+    for name in names.split():
+        Image.fromarray(frames[0]).save(tmp_path / name, "PNG")
+    assert [path.name for path in list_videos(tmp_path)] == videos.split()
+    if videos:
+        assert "folder of videos" in refusal(tmp_path)
+    else:
+        assert len(list(read_clip(tmp_path))) == 2
 
 
 def test_a_change_of_shape_ends_the_clip(frames, tmp_path):

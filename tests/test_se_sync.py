@@ -205,3 +205,14 @@ def test_bad_arguments_are_refused():
         se_sync("graph.g2o")
     with pytest.raises(ValueError, match=r"shape \(5, 3, 3\)"):
         se_sync(graph, start=twisted[1:])
+
+
+def test_a_large_graph_is_solved_where_jax_has_no_cpu_device(monkeypatch):
+    def no_such_backend(*, backend):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    graph, _ = noisy_graph(0, 70, 0.05)
+    expected = se_sync(graph)
+    monkeypatch.setattr(jax, "local_devices", no_such_backend)
+    found = se_sync(graph)
+    assert found.certified and found.cost == pytest.approx(expected.cost, rel=1e-6)

@@ -1,6 +1,7 @@
 """Hermitian matrices with one block for each node and edge of a graph, factorised on the host and solved in JAX."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -53,7 +54,31 @@ def _solve_sparse(context: Any, out: Any, key: Any, values: Any) -> None:
     result[:] = padded(factor.solve(np.asarray(values)[: len(factor.order)]), len(result))
 
 
-Inverse = DenseInverse | SparseInverse
+@dataclass(frozen=True)
+class HostInverse:
+    """Applies an inverse to values on any device by fetching them, which jitted code cannot do."""
+
+    factor: "SparseFactor"
+
+    def __call__(self, values: jax.Array) -> jax.Array:
+        solved = self.factor.solve(np.asarray(values)[: len(self.factor.order)])
+        return jax.numpy.asarray(padded(solved, len(values)))
+
+
+Inverse = DenseInverse | SparseInverse | HostInverse
+
+
+def solving(nodes: int) -> AbstractContextManager[None]:
+    """The context in which to apply the inverses of a graph of this size."""
+    return jax.disable_jit() if nodes > _MAX_DENSE_NODES and _cpu() is None else nullcontext()
+
+
+def _cpu() -> jax.Device | None:
+    """None under JAX_PLATFORMS=cuda, where jitted code cannot call back to the host at all."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
 
 
 class Factor(ABC):
@@ -111,9 +136,11 @@ class SparseFactor(Factor):
         return np.ascontiguousarray(self.lu.solve(full)[self.last]).view(values.dtype)
 
     def inverse(self, length: int) -> Inverse:
+        if (cpu := _cpu()) is None:
+            return HostInverse(self)
         _SPARSE_FACTORS[id(self)] = self
         # A key that is committed to the CPU draws the whole program there, beside the factor.
-        return SparseInverse(jax.device_put(np.uint64(id(self)), jax.local_devices(backend="cpu")[0]))
+        return SparseInverse(jax.device_put(np.uint64(id(self)), cpu))
 
     def is_positive_definite(self) -> bool:
         return bool((self.lu.perm_r == self.lu.perm_c).all() and (self.lu.U.diagonal().real > 0).all())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from japols_jax.alignment.block_matrices import BlockPattern, Factor, bucket, padded
+from japols_jax.alignment.block_matrices import BlockPattern, Factor, bucket, padded, solving
 from japols_jax.alignment.pose_graph import PoseGraph, to_complex, to_matrices, unit
 from japols_jax.alignment.trust_region import Objective, Point, evaluate, minimise
 
@@ -173,7 +173,7 @@ def se_sync(graph: PoseGraph, *, start: np.ndarray | None = None, max_rank: int 
     graph.require_connected()
     if graph.nodes == 1:
         return Synchronised(np.eye(3)[None], 0.0, True, 1)
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), solving(graph.nodes):
         relaxation = _Relaxation(graph)
         rotations = relaxation.chordal_start() if start is None else to_complex(np.asarray(start, float))[0][:, None]
         best = relaxed = relaxation.descend(rotations)

@@ -29,18 +29,29 @@ class Record:
     """Seconds since the first frame of the whole input; always increasing."""
 
 
+@dataclass(frozen=True)
+class Soundtrack:
+    """Where a clip's sound is, if it has any, and how it lines up with the frames."""
+
+    path: Path
+    origins: list[float]
+    """What to take off the file's timestamps to get `Record.time`: one value for each recording that is joined in it.
+    The list grows as the frames are read."""
+
+
 class Clip(ABC):
     """Upright (H, W, 3) uint8 RGB frames, decoded as they are asked for, and the same on every pass."""
 
     is_video: bool
     once = False
     """Whether the frames can be read only once, as those of a pipe."""
+    sound: Soundtrack | None = None
     shape: tuple[int, int]
     """(H, W) of every frame."""
     expected: int | None
     """How many frames a pass should yield. For progress only: a video's header can be wrong or silent."""
     rate: float
-    """Picked frames a second, on average."""
+    """Picked frames a second, on average. An estimate until one pass has given the frames' own times."""
 
     def __init__(self, path: Path, picked: range) -> None:
         self.path = path
@@ -50,11 +61,6 @@ class Clip(ABC):
         """One for each frame yielded so far; complete after one pass."""
         self.damage: str | None = None
         """One line that says where the input broke; final after one pass."""
-
-    @property
-    def sound(self) -> Path | None:
-        """The file that holds the sound, if there may be any."""
-        return self.path if self.is_video and not self.once else None
 
     @abstractmethod
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
@@ -67,6 +73,9 @@ class Clip(ABC):
             yield frame
         if not self.records:
             raise self._nothing_to_read()
+        first, last = self.records[0], self.records[-1]
+        if last.time > first.time:
+            self.rate = (last.index - first.index) / self.picked.step / (last.time - first.time)
 
     def __length_hint__(self) -> int:
         return self.expected or 0

@@ -8,6 +8,15 @@ import numpy as np
 # Code points of ITU-T H.273, as FFmpeg tags frames with them.
 PQ, HLG = 16, 18
 BT709 = 1
+RARE_MATRICES = {
+    8: "YCgCo",
+    10: "BT.2020 with constant luminance",
+    11: "SMPTE 2085",
+    14: "ICtCp",
+    15: "IPT-C2",
+    16: "YCgCo-Re",
+    17: "YCgCo-Ro",
+}
 
 _WHITE_NITS = 203.0
 _HLG_PEAK_NITS = 1000.0

@@ -1,6 +1,7 @@
 """Still images: one file, or a folder of them as a clip."""
 
 import re
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +16,12 @@ from japols_jax.errors import InputError
 from japols_jax.media.clip import ASSUMED_RATE, SIZE_LIMIT, Clip, Record, check_size
 from japols_jax.media.orientation import Orientation
 
-SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm"}
+_PHONE_SUFFIXES = {".heic", ".heif", ".hif", ".avif"}
+SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".ppm", ".pgm", *_PHONE_SUFFIXES}
 # Pillow goes by content, not by name, and would hand some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
-_UNREADABLE = (OSError, SyntaxError, ValueError, cv2.error)
+_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, struct.error, cv2.error)
 
 
 class UnreadableImageError(InputError):
@@ -39,12 +42,15 @@ class ImageFile:
     """What is left to do after decoding."""
     deep: bool
     """Whether a sample has more than 8 bits."""
+    formats: tuple[str, ...] = _FORMATS
+    """Those that Pillow may take it for; none for a deep TIFF, which it is not asked to read."""
 
     def pixels(self, mode: str = "RGB") -> np.ndarray:
         """Upright pixels in a Pillow mode. A deep image gives RGB in its own dtype."""
-        with self._opened() as image:
-            if self.deep:
-                return self.orientation.upright(self._deep_pixels())
+        if self.deep:
+            with _reading(self.path):
+                return self.orientation.upright(np.nan_to_num(self._deep_pixels(), posinf=0, neginf=0))
+        with self.opened() as image:
             if mode == "RGB" and image.format in ("JPEG", "MPO") and image.mode != "CMYK":  # Spares Pillow's copies.
                 return self.orientation.upright(self._by_opencv(cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION))
             if mode == "RGB":
@@ -53,18 +59,18 @@ class ImageFile:
 
     def palette_indices(self) -> np.ndarray | None:
         """The upright indices of an image whose palette is not all grey; None for any other image."""
-        with self._opened() as image:
+        if self.deep:
+            return None
+        with self.opened() as image:
             if image.mode != "P" or not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any():
                 return None
             return self.orientation.upright(np.array(image))
 
     @contextmanager
-    def _opened(self) -> Iterator[Image.Image]:
-        try:
-            with self.path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-                yield image
-        except _UNREADABLE as error:
-            raise UnreadableImageError(self.path) from error
+    def opened(self) -> Iterator[Image.Image]:
+        """The file in Pillow's hands. Any failure to decode it raises UnreadableImageError."""
+        with _reading(self.path), self.path.open("rb") as file, Image.open(file, formats=self.formats) as image:
+            yield image
 
     def _by_opencv(self, flags: int) -> np.ndarray:
         # From memory, because `imread` fills a truncated JPEG with grey.
@@ -74,35 +80,66 @@ class ImageFile:
         return pixels
 
     def _deep_pixels(self) -> np.ndarray:
+        if not self.formats:
+            from japols_jax.media import tiff
+
+            return tiff.deep_pixels(self.path)
         # Pillow keeps only the high byte of 16-bit colour, which leaves 4 bits of 12.
         stored = self._by_opencv(cv2.IMREAD_UNCHANGED)
-        return np.nan_to_num(np.dstack([stored] * 3) if stored.ndim == 2 else stored[..., 2::-1], posinf=0, neginf=0)
+        return np.dstack([stored] * 3) if stored.ndim == 2 else stored[..., 2::-1]
 
 
-def open_image(path: Path) -> ImageFile:
-    """Read an image's header. Raises InputError if that fails, or if the image is past the size limit."""
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
-            if image.format == "TIFF":  # Both decoders turn a TIFF upright themselves.
-                orientation = Orientation()
-                deep = np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 1)) > 8
-            else:  # The base method, because a PNG's own decodes the whole picture.
-                orientation = Orientation.from_exif(Image.Image.getexif(image).get(ExifTags.Base.Orientation))
-                deep = image.mode in ("I", "F") or (image.format == "PNG" and ";16" in str(image.tile))
-            shape = orientation.shape(image.height, image.width)
+        yield
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} is past {SIZE_LIMIT}; scale it down") from error
     except _UNREADABLE as error:
         raise UnreadableImageError(path) from error
-    check_size(path, *shape)
-    return ImageFile(path, shape, orientation, bool(deep))
+
+
+def open_image(path: Path) -> ImageFile:
+    """Read an image's header. Raises InputError if that fails, or if the image is past the size limit."""
+    with _reading(path), warnings.catch_warnings(action="ignore"):
+        file = _described(path)
+    check_size(path, *file.shape)
+    return file
+
+
+def _described(path: Path) -> ImageFile:
+    with path.open("rb") as file:
+        magic = file.read(8)
+    # These two libraries load only for the files that need them.
+    formats: tuple[str, ...] = _FORMATS
+    if magic.startswith(_TIFF_MAGIC):
+        from japols_jax.media import tiff
+
+        if header := tiff.deep_header(path):
+            height, width, orientation = header
+            return ImageFile(path, orientation.shape(height, width), orientation, deep=True, formats=())
+    elif magic.endswith(b"ftyp"):
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+        formats = ("AVIF", "HEIF")
+    with Image.open(path, formats=formats) as image:
+        # Pillow turns a TIFF upright itself. The base method, because a PNG's own decodes the whole picture.
+        code = None if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        orientation = Orientation.from_exif(code)
+        deep = image.mode in ("I", "F") or (image.format == "PNG" and ";16" in str(image.tile))
+        return ImageFile(path, orientation.shape(image.height, image.width), orientation, deep, formats)
 
 
 def list_images(folder: Path) -> list[Path]:
     """The visible images directly in a folder, in natural order: `shot 2.JPG` before `Shot 10.jpg`."""
     named = (path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES and not path.name.startswith("."))
     # A dangling link stays in, to be reported as a lost frame.
-    return sorted((path for path in named if path.is_file() or not path.exists()), key=natural_key)
+    images = [path for path in named if path.is_file() or not path.exists()]
+    # A phone's photograph often lies beside its own copy as a JPEG.
+    copied = {path.stem for path in images if path.suffix.lower() not in _PHONE_SUFFIXES}
+    twins = {path for path in images if path.suffix.lower() in _PHONE_SUFFIXES and path.stem in copied}
+    return sorted(set(images) - twins, key=natural_key)
 
 
 def natural_key(path: Path) -> tuple[list[str | int], str]:

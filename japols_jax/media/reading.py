@@ -9,6 +9,7 @@ from threading import Event
 import numpy as np
 
 from japols_jax.errors import InputError
+from japols_jax.media.animation import animation
 from japols_jax.media.clip import Clip, Record
 from japols_jax.media.images import SUFFIXES, ImageClip, list_images, natural_key, open_image
 
@@ -36,13 +37,13 @@ def read_clip(path: str | os.PathLike[str], *, start: int = 0, end: int | None =
                 raise InputError(f"{source} is a folder of videos, and one clip is needed here; name one of them")
             if not (images := list_images(source)):
                 raise InputError(
-                    f"{source} holds no images (JPEG, PNG, TIFF, BMP, WebP, GIF or PPM); "
+                    f"{source} holds no images (JPEG, PNG, HEIC, AVIF, TIFF, BMP, WebP, GIF or PPM); "
                     "give the folder that holds the frames themselves, or a video file"
                 )
             return ImageClip(source, picked, images)
         _check_file(source)
         if source.suffix.lower() in SUFFIXES - {".gif"}:
-            return ImageClip(source, picked, [source])
+            return animation(source, picked) or ImageClip(source, picked, [source])
         from japols_jax.media.decoding import VideoClip  # Images must work without PyAV.
 
         return VideoClip(source, picked)

@@ -3,15 +3,18 @@
 import os
 import select
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, dropwhile
 from pathlib import Path
 from threading import Event
 
+import av
 import numpy as np
 
 from japols_jax.errors import InputError
 from japols_jax.media.clip import Clip, Record
-from japols_jax.media.decoding import VideoClip, open_container
+from japols_jax.media.containers import open_container, picture_track, stated_period
+from japols_jax.media.decoding import VideoClip
+from japols_jax.media.recovery import decode
 from japols_jax.runtime.spill import SpillList
 
 _POLL_SECONDS = 0.1
@@ -37,20 +40,27 @@ class StreamClip(VideoClip):
 
     def __init__(self, descriptor: int, picked: range, stop: Event) -> None:
         Clip.__init__(self, Path("standard input"), picked)
-        self.records, self._stop, self._cut_short = SpillList(), stop, False
+        # A pipe has no stated length, so frames lost at its very end were cut off.
+        self.records, self._stop, self._cut_short = SpillList(), stop, True
+        remedy = "pipe in a container such as nut or MPEG-TS"
         try:
-            self._container = open_container(_Pipe(descriptor, stop))
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError("standard input holds no video; pipe in a container such as nut or MPEG-TS") from error
-        self._track = self._stream(self._container)
-        decoded = self._decode(self._container, self._track)
-        self._period = self._stated_period(self._track)
-        first = next(filter(None, decoded), None)
-        if first is None:
-            raise InputError("standard input has no frame to read; pipe in a container such as nut or MPEG-TS")
-        self._describe(self._track, first)
-        self._decoded, self.expected = chain([first], decoded), None
+            # Counting frames to guess their rate would hold up the first.
+            self._container = open_container(_Pipe(descriptor, stop), fpsprobesize="0")
+        except av.FFmpegError as error:
+            raise InputError(f"standard input holds no video; {remedy}") from error
+        track = picture_track(self._container, self.path)
+        # Threads over frames add delay, and those over slices hide damage.
+        track.thread_type = "NONE"
+        slots = dropwhile(lambda slot: slot.frame is None, decode(self._container, track, cut_short=False))
+        first = next(slots, None)
+        if first is None or first.frame is None:
+            raise InputError(f"standard input has no frame to read; {remedy}")
+        self._period, self._slots, self.expected = stated_period(track), chain([first], slots), None
+        self._describe(track, first.frame)
 
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
         with self._container:
-            yield from self._upright(self._intact(self._container, self._track, self._decoded))
+            yield from self._pictures(self._container, self._slots)
+
+    def _early_end(self, index: int) -> str | None:
+        return None if self._stop.is_set() else super()._early_end(index)
