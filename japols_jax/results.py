@@ -54,6 +54,10 @@ class TrackedObject:
         return slice(self.top, self.top + self.mask.shape[0]), slice(self.left, self.left + self.mask.shape[1])
 
     @property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.mask))
+
+    @property
     def centre(self) -> np.ndarray:
         """The (x, y) centroid of its pixels."""
         counts = self.mask.sum(0), self.mask.sum(1)

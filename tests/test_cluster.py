@@ -19,7 +19,7 @@ from japols_jax.cli import joining, main
 from japols_jax.media.pictures import write_png
 from japols_jax.metrics import count, mask_scores
 
-EVERYTHING = "--save masks,background,panorama,transforms,report,clean,boxes"
+EVERYTHING = "--save masks,background,panorama,transforms,report,clean,boxes,objects,tracks"
 MAIN = "import sys; from japols_jax.cli import main; sys.exit(main())"
 COUNT_CHARTS = """
 from japols_jax import pipeline
@@ -111,7 +111,7 @@ def test_two_processes_give_the_results_of_one(folder, one):
     assert names(two) == names(one) and agreement(two, one) > 0.99
     for name in ("background", "panorama.png", "clean.mp4"):
         assert np.abs(pixels(two / name) - pixels(one / name)).mean() < 0.5
-    for name in ("transforms.json", "boxes.txt"):
+    for name in ("transforms.json", "boxes.txt", "tracks.csv"):
         assert (two / name).read_text() == (one / name).read_text()
     pictures = [re.findall(r"data:image[^\"]+", (out / "report.html").read_text("utf-8")) for out in (one, two)]
     assert pictures[0] and pictures[0] == pictures[1]

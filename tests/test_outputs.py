@@ -7,22 +7,30 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
-from japols_jax.geometry.homography import translation
 from japols_jax.geometry.projections import Plane
 from japols_jax.media import pictures, summary
-from japols_jax.media.boxes import BoxTracker
 from japols_jax.media.outputs import Outputs
 from japols_jax.media.reading import read_clip
 from japols_jax.media.report import About
 from japols_jax.media.words import RUN_WORDS
-from japols_jax.results import Panorama, Pose, Separation
+from japols_jax.results import Panorama, Pose, Separation, TrackedObject
 from japols_jax.runtime.threads import AHEAD
 from japols_jax.synthetic.clips import render
 
 ABOUT = About("clip", "japols run", {}, {})
 OK, LOST = Pose(0, "ok", np.eye(3), np.eye(3)), Pose(0, "lost", None, None)
 PICKED = range(2, 22, 2)
+
+
+def regions(mask):
+    """Each as an object, with ids beyond 8 bits."""
+    labels = ndimage.label(mask)[0]
+    return tuple(
+        TrackedObject(300 + label, 0.75, box[1].start, box[0].start, labels[box] == label)
+        for label, box in enumerate(ndimage.find_objects(labels), 1)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +40,11 @@ def truth():
     steps = [None, *np.linalg.solve(path[:-1], path[1:])]
     return [
         Separation(
-            rendered.frames[index], rendered.masks[index], rendered.clean[index], Pose(0, "ok", step, place, 0.1)
+            rendered.frames[index],
+            rendered.masks[index],
+            rendered.clean[index],
+            Pose(0, "ok", step, place, 0.1),
+            regions(rendered.masks[index]),
         )
         for index, step, place in zip(PICKED, steps, path, strict=True)
     ]
@@ -111,25 +123,22 @@ def test_clean_touches_only_the_mask_and_its_rim():
     assert frame.min() == 200
 
 
-def test_boxes_count_the_inputs_frames_from_one(out):
-    assert set(np.loadtxt(out / "boxes.txt", delimiter=",")[:, 0]) == {index + 1 for index in PICKED}
-
-
-def test_an_id_survives_a_whip_pan_and_a_gap_but_not_a_cut():
-    def rows(index, lefts, pose=OK, cut=False):
-        mask = np.zeros((40, 200), bool)
-        mask[0, 0] = True
-        for left in lefts:
-            mask[10:20, left : left + 8] = True
-        return tracker.rows(index, mask, pose, cut).splitlines()
-
-    tracker = BoxTracker()
-    assert rows(0, [100, 150]) == ["1,1,101,11,8,10,1,-1,-1,-1", "1,2,151,11,8,10,1,-1,-1,-1"]
-    whip = replace(OK, previous_from_frame=translation(50, 0))
-    assert rows(1, [51, 101], whip) == ["2,1,52,11,8,10,1,-1,-1,-1", "2,2,102,11,8,10,1,-1,-1,-1"]
-    assert rows(2, [], LOST) == []
-    assert rows(3, [20, 103]) == ["4,2,104,11,8,10,1,-1,-1,-1", "4,3,21,11,8,10,1,-1,-1,-1"]
-    assert rows(4, [103], cut=True) == ["5,4,104,11,8,10,1,-1,-1,-1"]
+def test_the_objects_files_agree_with_each_other_and_with_the_truth(out, truth):
+    boxes, tracks = (
+        np.loadtxt(out / "boxes.txt", delimiter=","),
+        np.genfromtxt(out / "tracks.csv", delimiter=",", names=True),
+    )
+    assert len(boxes) == len(tracks) == sum(len(result.objects) for result in truth)
+    for box, row in zip(boxes, tracks, strict=True):
+        index, identity = int(row["index"]), row["id"]
+        with Image.open(out / "objects" / f"кадр.{index}.png") as image:
+            assert image.mode == "I;16" and ((np.array(image) > 0) == truth[PICKED.index(index)].mask).all()
+            y, x = np.nonzero(np.array(image) == identity)
+        sides = [x.min(), y.min(), np.ptp(x) + 1, np.ptp(y) + 1]
+        assert box.tolist() == [index + 1, identity, sides[0] + 1, sides[1] + 1, *sides[2:], 0.75, -1, -1, -1]
+        u, v, w = truth[PICKED.index(index)].pose.scene_from_frame @ [x.mean(), y.mean(), 1]
+        expected = [index, index / 25, 0, identity, 0.75, *sides, len(x), x.mean(), y.mean(), u / w, v / w]
+        assert row.tolist() == pytest.approx(expected, abs=0.006)
 
 
 def test_backgrounds_are_asked_for_only_where_an_output_needs_them(clip, tmp_path):

@@ -96,6 +96,7 @@ def test_mace_chains_in_order_and_counts_unknown_steps():
 
 def test_a_truth_folder_gives_every_score_that_has_results(out, truth):
     of_masks = {"f": 0.4, "pooled_f": 0.4, "false_alarms": 0.25, "frames": 6, "truth_frames": 6}
+    of_masks |= {"j": 0.25, "boundary_f": 0}
     assert score(out, truth) == score(out, truth / "masks") == pytest.approx(of_masks)
     write_steps(out, range(COUNT), shift=1.5)
     of_motion = {"mace": 1.25, "pairs": 2, "truth_pairs": 2, "unaligned_pairs": 0}
@@ -197,6 +198,7 @@ def test_cdnet_as_published(tmp_path):
     Image.fromarray(columns((5, 6, 1))[0] == 0).save(video / "ROI.bmp")
     write_images(columns((2, 8, 255)), tmp_path, "in{:06d}.png", name="masks")
     expected = {"f": 0.5, "pooled_f": 0.5, "false_alarms": 2 / 14, "frames": 3, "truth_frames": 3}
+    expected |= {"j": 1 / 3, "boundary_f": 0.4}
     assert score(tmp_path, video) == score(tmp_path, video / "groundtruth") == pytest.approx(expected)
     (clip,) = find_clips(tmp_path / "dataset")
     assert (clip.name, clip.frames) == ("cameraJitter/road", video / "input")
@@ -236,3 +238,51 @@ def test_real_truth_fits_its_footage(data):
     for clip in clips[::6]:
         moving, scored = clip.truth.for_frame(next(iter(clip.truth.files)))
         assert moving.shape == read_clip(clip.frames).shape and scored.any()
+
+
+def test_j_and_boundary_f_leave_out_the_first_and_last_frames(tmp_path, truth):
+    masks = columns((0, 5, 255))
+    masks[[0, -1]] = masks[1] = 0
+    (tmp_path / "out").mkdir()
+    scores = score(write_images(masks, tmp_path / "out", name="masks").parent, truth)
+    assert (scores["j"], scores["boundary_f"]) == pytest.approx((0.75 * 4 / 5, 0.75))
+
+
+def write_rows(path, *tracks):
+    """From (id, frames, left, seventh value) of boxes that are 10 pixels a side."""
+    rows = (
+        f"{frame},{identity},{left},1,10,10,{last},-1\n" for identity, frames, left, last in tracks for frame in frames
+    )
+    path.write_text("".join(rows))
+
+
+def test_idf1_by_hand(out, tmp_path):
+    truth, frames = tmp_path / "clip" / "gt.txt", range(1, 7)
+    truth.parent.mkdir()
+    write_rows(truth, (1, frames, 1, 1), (9**12, frames, 50, 1), (0, frames, 100, 0))
+    # The first changes its id after four frames, the second overlaps by 3/7, and the last is not scored.
+    write_rows(
+        out / "boxes.txt", (1, frames[:4], 1, 0.6), (2, frames[4:], 1, 0.6), (3, frames, 54, 1), (4, frames, 101, 1)
+    )
+    expected = {"idf1": 1 / 3, "id_recall": 1 / 3, "ids_per_object": 2, "overlap": 0.5}
+    assert score(out, truth) == score(out, truth.parent) == pytest.approx(expected)
+    assert score(out, truth, overlap=0.3)["idf1"] == pytest.approx(10 / 12)
+
+    write_steps(out, [0, 2])
+    write_rows(out / "boxes.txt", (1, [1, 3], 1, 1))
+    assert score(out, truth)["id_recall"] == 0.5
+    write_rows(out / "boxes.txt")
+    assert score(out, truth)["idf1"] == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("1,1,5,5", "MOT format"), ("frame,id,a,b,c,d,e", "MOT format"), ("1,1,nan,1,1,1,1", "finite"), ("", "no object")],
+)
+def test_bad_true_tracks_are_refused(out, tmp_path, text, cause):
+    (tmp_path / "gt.txt").write_text(text)
+    with pytest.raises(InputError, match="--save boxes"):
+        score(out, tmp_path / "gt.txt")
+    write_rows(out / "boxes.txt", (1, [1], 1, 1))
+    with pytest.raises(InputError, match=cause):
+        score(out, tmp_path / "gt.txt")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from absl.flags import argparse_flags
 
-from japols_jax.cli import joining, rendering, train
+from japols_jax.cli import choosing, joining, rendering, train
 from japols_jax.config import PRESETS
 from japols_jax.errors import InputError
 from japols_jax.media.words import ALIGN_DEFAULT, ALIGN_WORDS, RUN_DEFAULT, RUN_WORDS
@@ -20,7 +20,7 @@ _EXAMPLES = {
     "fit": ("learn a scene and save it as one file", "monday.mp4 --out yard.japols"),
     "apply": ("separate footage that the model has not seen", "yard.japols tuesday.mp4 --out result"),
     "align": ("camera motion, mosaic and stabilised video", "flight.mp4 --out result --save panorama,stabilised"),
-    "score": ("F-measure or MACE against the truth, as JSON", "result truth"),
+    "score": ("F-measure, MACE or IDF1 against the truth, as JSON", "result truth"),
     "demo": ("render a clip with known truth, run on it, print the score", "--out demo"),
     "train": ("train the networks of align --method cnn and lstm", "flight.mp4 --out trained"),
 }
@@ -90,9 +90,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_footage(align)
     joining.add_arguments(align)
 
-    score = command("score", "DIR TRUTH")
+    score = command("score", "DIR TRUTH [--overlap IOU]")
     score.add_argument("results", type=_path, metavar="DIR", help="the --out folder of run, apply or align")
-    score.add_argument("truth", type=_path, metavar="TRUTH", help="a folder of true masks, or a .pairs file")
+    score.add_argument("truth", type=_path, metavar="TRUTH", help="a folder of true masks, a .pairs file or a gt.txt")
+    score.add_argument("--overlap", type=float, default=0.5, metavar="IOU", help="at which boxes match; default 0.5")
 
     demo = command("demo", "--out DIR [options]")
     _add_results(demo, RUN_WORDS, RUN_DEFAULT)
@@ -125,6 +126,8 @@ def _add_results(parser: argparse.ArgumentParser, words: Collection[str], defaul
     parser.add_argument("--save", type=_words(words), default=default, metavar="A,B", help=listing)
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results in DIR")
     rendering.add_arguments(parser)
+    if "masks" in words:
+        choosing.add_arguments(parser)
 
 
 def _add_settings(parser: argparse.ArgumentParser, *, preset: str | None = "default", masks: bool = True) -> None:

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,7 +13,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from japols_jax import aligning
-from japols_jax.cli import batch, live
+from japols_jax.cli import batch, choosing, live
 from japols_jax.cli.arguments import STANDARD_INPUT
 from japols_jax.cli.cache import use_compilation_cache
 from japols_jax.cli.joining import is_first, same_checkpoints
@@ -99,7 +99,13 @@ def _apply(load: Callable[[], Model], lines: TextIO | None, stop: live.Stop, arg
         config = _config(args, model.config)
         outputs = _outputs(folder, args, clip, config, stages)
         results = pipeline.separate(
-            model, clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages
+            model,
+            clip,
+            config,
+            ignore=ignore,
+            backgrounds=outputs.backgrounds,
+            progress=stages,
+            **choosing.choice(args),
         )
         if clip.once:
             results = live.while_there_is_room(results, folder, stop)
@@ -149,7 +155,7 @@ def _align(config: Config, args: Namespace) -> int:
 
 
 def score(args: Namespace) -> int:
-    _print_score(args.results, args.truth)
+    _print_score(args.results, args.truth, overlap=args.overlap)
     return DONE
 
 
@@ -181,7 +187,7 @@ def _separate(
     from japols_jax import pipeline
 
     outputs = _outputs(folder, args, clip, config, stages)
-    model, separations = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, progress=stages)
+    model, separations = pipeline.run(clip, config, ignore=ignore, progress=stages, **_wanted(args, outputs))
     outputs.warnings += model.warnings
     outputs.add_separations(separations)
     outputs.finish(pipeline.panoramas(model, args.projection), args.lock, **steadying(args))
@@ -196,13 +202,17 @@ def _separate_block(
 
     folder = cluster.shared_folder(args.out, folder)
     outputs = _outputs(folder, args, clip, config, stages)
-    model, own = pipeline.run(clip, config, ignore=ignore, backgrounds=outputs.backgrounds, split=True, progress=stages)
+    model, own = pipeline.run(clip, config, ignore=ignore, split=True, progress=stages, **_wanted(args, outputs))
     blocks = cluster.gather(outputs.write_block(own, cluster.block(len(clip.records))))
     if is_first(args):
         outputs.warnings += model.warnings
         outputs.add_blocks(blocks)
         outputs.finish(pipeline.panoramas(model, args.projection), args.lock, **steadying(args))
     return outputs
+
+
+def _wanted(args: Namespace, outputs: Outputs) -> dict[str, Any]:
+    return {"backgrounds": outputs.backgrounds, "pictures": outputs.pictures, **choosing.choice(args)}
 
 
 def _config(args: Namespace, otherwise: Config | None = None) -> Config:
@@ -217,6 +227,8 @@ def _each(args: Namespace, work: batch.Work) -> int:
         raise InputError("standard input cannot be part of a batch: give - as the only INPUT")
     if args.process and args.command != "run" and not batch.is_batch(args):
         raise InputError(f"{args.command} shares out whole clips: give several, or leave --coordinator out")
+    if choosing.choice(args) and (STANDARD_INPUT in args.inputs or batch.is_batch(args)):
+        raise InputError("--only and --keep take the ids of one clip: give one video or folder of frames")
     return batch.each(args, work)
 
 
@@ -250,6 +262,9 @@ def _check_lock(args: Namespace, frames: range) -> None:
 def _outputs(folder: Path, args: Namespace, clip: Clip, config: Config, stages: Stages) -> Outputs:
     title = str(Path(*clip.path.parts[-2:])) if "input" in args else "Demo: a rendered pan"
     about = About(title, args.typed, dict(_flattened(asdict(config))), stages.timings, args.command != "apply")
+    if not clip.once:
+        again, out = choosing.command_for_clean(args), choosing.sibling_of_out(args)
+        about = replace(about, again=again, out=out, chosen=bool(choosing.choice(args)))
     return Outputs(folder, args.save, clip, about, stages, replacing=bool(listed(args.out)))
 
 
@@ -267,6 +282,8 @@ def _conclude(args: Namespace, clip: Clip, outputs: Outputs, stages: Stages) -> 
         )
         raise InputError(f"every frame is lost, as {args.out / FILES['transforms']} records: {cause}")
     _summarise(outputs.names, outputs.poses, outputs.shares, outputs.warnings + outputs.notes)
+    if outputs.objects:
+        say(f"Found {summary.counted(outputs.objects, 'object')}.")
     written = [word for word in args.save if word not in outputs.failures.causes]
     names = ", ".join(FILES[word].removesuffix("*.png") for word in written)
     say(f"Wrote {names} in {args.out} ({stages.elapsed():.1f} s).")
@@ -290,7 +307,7 @@ def _status(clip: Clip) -> int:
     return DAMAGED if clip.damage else DONE
 
 
-def _print_score(results: Path, truth: Path) -> None:
+def _print_score(results: Path, truth: Path, **options: float) -> None:
     from japols_jax.media import scoring
 
-    say(json.dumps(scoring.score(results, truth)))
+    say(json.dumps(scoring.score(results, truth, **options)))

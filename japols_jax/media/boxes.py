@@ -1,72 +1,81 @@
-"""The objects of each frame as MOT rows, with ids that follow them from frame to frame."""
+"""A clip's objects as files: MOT rows, label images and tracks.csv."""
 
-from dataclasses import dataclass
-from itertools import count
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-import cv2
 import numpy as np
 
-from japols_jax.geometry.homography import transform_points
-from japols_jax.results import Pose
+from japols_jax.errors import InputError
+from japols_jax.imaging.run_lengths import RunLengths
+from japols_jax.media.reading import Record
+from japols_jax.results import Panorama, Pose, Separation, TrackedObject
+from japols_jax.runtime.spill import SpillList
+from japols_jax.streams import in_memory
 
-SMALLEST_AREA = 16
-MOST_OBJECTS = 256
-LEAST_OVERLAP = 0.1
-PATIENCE = 5
-"""For how many frames an object may vanish and still keep its id."""
-
-
-@dataclass(frozen=True)
-class _Track:
-    box: np.ndarray
-    """(2, 2): the top left corner, and the one just past the bottom right."""
-    missed: int = 0
+COLUMNS = "index,time,scene,id,confidence,left,top,width,height,area,x,y,panorama_x,panorama_y"
 
 
-class BoxTracker:
-    """Links the masks' connected regions by the overlap of their boxes, once the camera's motion is taken out."""
+def mot_rows(index: int, objects: Iterable[TrackedObject]) -> str:
+    """The lines of the frame with this 0-based `index`. MOT counts frames and pixels from 1."""
+    return "".join(
+        f"{index + 1},{one.id},{one.left + 1},{one.top + 1},{one.box[2]},{one.box[3]},{one.confidence:.3f},-1,-1,-1\n"
+        for one in objects
+    )
+
+
+def label_image(result: Separation) -> np.ndarray:
+    """`result.labels` in 16 bits."""
+    if result.objects and result.objects[-1].id > np.iinfo(np.uint16).max:
+        raise InputError("a 16-bit PNG holds no id above 65535: cut the footage with --start and --end")
+    return result.labels.astype(np.uint16)
+
+
+class TrackTable:
+    """Collects the rows of tracks.csv, which wait for the panoramas."""
 
     def __init__(self) -> None:
-        self._tracks: dict[int, _Track] = {}
-        self._ids = count(1)
+        self._frames: SpillList[list[tuple]] = SpillList()
+        self._panoramas: list[Panorama] = []
 
-    def rows(self, index: int, mask: np.ndarray, pose: Pose, cut: bool) -> str:
-        """The lines of the frame with this 0-based `index`. MOT counts frames and pixels from 1."""
-        boxes = _boxes(mask)
-        tracks = {} if cut else self._carried(pose)
-        matched = _match(boxes, tracks)
-        found = {matched.get(number) or next(self._ids): _Track(box) for number, box in enumerate(boxes)}
-        self._tracks = tracks | found
-        return "".join(
-            "{},{},{},{},{},{},1,-1,-1,-1\n".format(index + 1, identity, *(box[0] + 1), *(box[1] - box[0]))
-            for identity, box in sorted((identity, track.box) for identity, track in found.items())
+    def add(self, objects: Iterable[TrackedObject]) -> None:
+        self._frames.append([(one.id, one.confidence, one.box, one.area, one.centre.tolist()) for one in objects])
+
+    def add_panorama(self, panorama: Panorama) -> None:
+        """Each scene's in turn. Only its geometry is kept."""
+        self._panoramas.append(replace(panorama, image=np.empty((0, 0, 3)), seen=np.empty((0, 0))))
+
+    def write(self, path: Path, records: Iterable[Record], poses: Iterable[Pose]) -> None:
+        with path.open("w") as file:
+            print(COLUMNS, file=file)
+            for rows, record, pose in zip(self._frames, records, poses, strict=True):
+                centres = np.reshape([row[-1] for row in rows], (-1, 2))
+                places = np.hstack([centres, self._panoramas[pose.scene].from_frame(centres, pose)])
+                for (identity, confidence, box, area, _), place in zip(rows, places.tolist(), strict=True):
+                    start = record.index, round(float(record.time), 6), pose.scene, identity, f"{confidence:.3f}"
+                    points = (f"{value:.2f}" if np.isfinite(value) else "" for value in place)
+                    print(*start, *box, area, *points, sep=",", file=file)
+
+
+def write_objects(path: Path, result: Separation) -> None:
+    """A frame's objects, for the process that joins the blocks."""
+
+    def rows(objects: Sequence[TrackedObject]) -> list[tuple]:
+        return [(one.id, one.confidence, one.box, RunLengths.of(one.mask, in_memory).lengths) for one in objects]
+
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps([rows(result.objects), rows(result.kept)], default=np.ndarray.tolist))
+
+
+def read_objects(path: Path) -> list[tuple[TrackedObject, ...]]:
+    """The `objects` and the `kept` ones that `write_objects` wrote."""
+    return [
+        tuple(
+            TrackedObject(
+                identity, confidence, left, top, np.asarray(RunLengths((height, width), np.array(runs), None))
+            )
+            for identity, confidence, (left, top, width, height), runs in rows
         )
-
-    def _carried(self, pose: Pose) -> dict[int, _Track]:
-        motion = np.eye(3) if pose.previous_from_frame is None else np.linalg.inv(pose.previous_from_frame)
-        return {
-            identity: _Track(transform_points(motion, track.box), track.missed + 1)
-            for identity, track in self._tracks.items()
-            if track.missed <= PATIENCE
-        }
-
-
-def _boxes(mask: np.ndarray) -> np.ndarray:
-    """(n, 2, 2), the largest region first."""
-    regions = cv2.connectedComponentsWithStats(mask.astype(np.uint8))[2][1:]
-    regions = regions[regions[:, 4] >= SMALLEST_AREA]
-    regions = regions[np.argsort(-regions[:, 4], kind="stable")[:MOST_OBJECTS]]
-    return np.stack([regions[:, :2], regions[:, :2] + regions[:, 2:4]], 1)
-
-
-def _match(boxes: np.ndarray, tracks: dict[int, _Track]) -> dict[int, int]:
-    """The id that each box continues, taking pairs greedily by intersection over union."""
-    new, old = boxes[:, None], np.reshape([track.box for track in tracks.values()], (1, -1, 2, 2))
-    shared = (np.minimum(new, old)[..., 1, :] - np.maximum(new, old)[..., 0, :]).clip(0).prod(-1)
-    areas = sum(np.abs(np.diff(side, axis=-2)).prod((-2, -1)) for side in (new, old))
-    overlap, identities, matched = np.nan_to_num(shared / (areas - shared)), list(tracks), {}
-    while overlap.size and overlap.max() >= LEAST_OVERLAP:
-        box, track = np.unravel_index(overlap.argmax(), overlap.shape)
-        matched[int(box)] = identities[track]
-        overlap[box] = overlap[:, track] = 0
-    return matched
+        for rows in json.loads(path.read_text())
+    ]

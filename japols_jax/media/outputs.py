@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 
 from japols_jax.media import pictures
-from japols_jax.media.boxes import BoxTracker
+from japols_jax.media.boxes import TrackTable, label_image, mot_rows, read_objects, write_objects
 from japols_jax.media.failures import Failures
+from japols_jax.media.overlay import colour_of, overlay
 from japols_jax.media.panoramas import numbered, save_tiff, shrunk, write_transparent
 from japols_jax.media.reading import Clip, Record
 from japols_jax.media.report import About, Report
@@ -21,20 +22,23 @@ from japols_jax.media.summary import troubles
 from japols_jax.media.transforms import Picture, write_transforms
 from japols_jax.media.words import FILES
 from japols_jax.progress import Progress, silent
-from japols_jax.rendering.action import Cutouts, action_picture
+from japols_jax.rendering.action import Cutouts, action_picture, with_objects_once
 from japols_jax.rendering.stabilising import describe_crop, steadied, steady_views
 from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.runtime.spill import SpillFile, SpillList
 from japols_jax.runtime.threads import ahead, in_parallel
 
-Row = tuple[dict[str, Any], float]
-"""The fields of a frame's pose, and its share of foreground."""
+Row = tuple[dict[str, Any], float, int]
+"""The fields of a frame's pose, its share of foreground, and its highest id."""
 
-_BY_FRAME, _VIDEOS = {"masks", "background"}, {"overlay", "clean", "cutout"}
+_BY_FRAME, _VIDEOS = {"masks", "background", "objects"}, {"overlay", "clean", "cutout"}
+_PASSED = "objects-of-blocks"
+"""The folder through which each process passes its objects to the first."""
 _PICTURES: dict[str, Callable[[Separation], np.ndarray]] = {
     "masks": lambda result: result.mask,
     "background": lambda result: np.asarray(result.background),
-    "overlay": lambda result: pictures.overlay(result.frame, result.mask),
+    "overlay": lambda result: overlay(result.frame, result.objects),
+    "objects": label_image,
     "clean": lambda result: pictures.clean(result.frame, result.mask, np.asarray(result.background)),
     "cutout": lambda result: pictures.cutout(result.frame, result.mask),
 }
@@ -58,7 +62,10 @@ class Outputs:
     ):
         self._folder, self._words, self._clip, self._progress = folder, set(words), clip, progress
         self._report = Report(about, clip.expected) if "report" in words else None
-        self._tracker = BoxTracker()
+        self._table = TrackTable() if "tracks" in words else None
+        self._kept = Cutouts(SpillFile().put) if about.chosen and self.mosaic else None
+        self.objects = 0
+        """How many there are, chosen or not."""
         self._cutouts = Cutouts(SpillFile().put) if "action" in words else None
         self._pictures: list[tuple[str, Picture]] = []
         self.notes: list[str] = []
@@ -97,9 +104,14 @@ class Outputs:
         return self._report.wants if self._report else False
 
     @property
+    def pictures(self) -> bool:
+        """Whether anything needs the frames' pixels."""
+        return bool(self._kept or self._words & {*_VIDEOS, "background", "action", "report"})
+
+    @property
     def mosaic(self) -> bool:
         """Whether anything needs the panoramas."""
-        return bool(self._words & {"panorama", "full-size", "action", "report"})
+        return bool(self._words & {"panorama", "full-size", "action", "tracks", "report"})
 
     @property
     def all_lost(self) -> bool:
@@ -129,48 +141,61 @@ class Outputs:
     def _add(self, position: int, result: Separation) -> None:
         record = self._clip.records[position]
         if "boxes" in self._words:
-            cut = position > 0 and result.pose.scene != self.poses[-1].scene
             with self.failures.guard("boxes"), (self._folder / FILES["boxes"]).open("a") as file:
-                file.write(self._tracker.rows(record.index, result.mask, result.pose, cut))
-        if self._report and self._report.wants(position):
-            panes = {"Input": result.frame, "Background": np.asarray(result.background), "Mask": result.mask}
-            self.failures.attempt("report", self._report.add_sample, position, panes)
+                file.write(mot_rows(record.index, result.objects))
+        if self._table:
+            self.failures.attempt("tracks", self._table.add, result.objects)
+        if self._report:
+            self.failures.attempt("report", self._report.add, position, result)
+        if self._kept:
+            self._kept.add(replace(result, objects=result.kept))
+        self.objects = max(self.objects, _last_id(result))
         if self._cutouts:
             self.failures.attempt("action", self._cutouts.add, result)
         self.records.append(record)
         self.poses.append(result.pose)
         self.shares.append(_share(result.mask))
 
+    @property
+    def _joining(self) -> bool:
+        """Whether some output runs through the clip, so that the first process must go over every block."""
+        return bool(self._kept or self._words & {*_VIDEOS, "boxes", "tracks", "action", "report"})
+
     def write_block(self, separations: Iterable[Separation], positions: range) -> list[Row]:
         """Write the masks and backgrounds of one process's frames, and return what else `add_blocks` needs of them."""
 
         def write(frame: tuple[int, Separation]) -> Row:
             result = frame[1]
-            self._write_files(*frame, ["masks"] if result.background is None else _BY_FRAME)
-            return asdict(result.pose), _share(result.mask)
+            words = ["masks"] if result.background is None else ["masks", "background"]
+            self._write_files(*frame, [*words, *self._words & {"objects"}])
+            if self._joining:
+                write_objects(self._folder / _PASSED / f"{frame[0]}.json", result)
+            return asdict(result.pose), _share(result.mask), _last_id(result)
 
         return list(in_parallel(write, zip(positions, separations, strict=True)))
 
     def add_blocks(self, blocks: Iterable[Iterable[Row]]) -> None:
         """Take over from every process's `write_block`. Outputs that run through the clip are made from their files."""
         rows, unwanted = list(chain.from_iterable(blocks)), _BY_FRAME - self._words
-        poses = [_pose(**fields) for fields, _ in rows]
+        poses = [_pose(**fields) for fields, *_ in rows]
         self._words -= _BY_FRAME
-        if self._words & {*_VIDEOS, "boxes", "action", "report"}:
+        if self._joining:
             frames = enumerate(
                 zip(self._progress(ahead(self._clip), "joining the blocks", len(poses)), poses, strict=True)
             )
             self.add_separations(in_parallel(lambda item: self._read_back(item[0], *item[1]), frames))
         else:
-            self.records, self.poses, self.shares = list(self._clip.records), poses, [share for _, share in rows]
-        for word in unwanted:
+            self.records, self.poses, self.shares = list(self._clip.records), poses, [row[1] for row in rows]
+            self.objects = max(row[2] for row in rows)
+        for word in (*unwanted, _PASSED):
             if (self._folder / word).exists():
                 shutil.rmtree(self._folder / word)
 
     def _read_back(self, position: int, frame: np.ndarray, pose: Pose) -> Separation:
         mask, background = (self._file(word, self._clip.records[position]) for word in ("masks", "background"))
         wanted = "clean" in self._words or (self._report and self._report.wants(position))
-        return Separation(frame, _read(mask)[..., 0] > 0, _read(background) if wanted else None, pose)
+        objects, kept = read_objects(self._folder / _PASSED / f"{position}.json")
+        return Separation(frame, _read(mask)[..., 0] > 0, _read(background) if wanted else None, pose, objects, kept)
 
     def _file(self, word: str, record: Record) -> Path:
         return self._folder / word / f"{record.name}.png"
@@ -192,7 +217,7 @@ class Outputs:
         if self.all_lost:
             shutil.rmtree(self._folder)
             self._folder.mkdir()
-            self._words, self._report = {"transforms"}, None
+            self._words, self._report, self._table = {"transforms"}, None, None
         attempt = self.failures.attempt
         # An output that has filled the disk makes room for the others.
         self._remove_failed()
@@ -206,22 +231,32 @@ class Outputs:
             path = self._folder / FILES["transforms"]
             written = [picture for word, picture in self._pictures if word not in self.failures.causes]
             attempt("transforms", write_transforms, path, self._clip.shape, self.records, self.poses, written)
+        if self._table:
+            attempt("tracks", self._table.write, self._folder / FILES["tracks"], self.records, self.poses)
         if self._report:
-            path = self._folder / FILES["report"]
-            attempt("report", self._report.write, path, self.names, self.poses, self.shares, self.troubles)
+            path, times = self._folder / FILES["report"], [record.time for record in self.records]
+            filmed = sorted((self._words & {*_VIDEOS, "stabilised"}) - self.failures.causes.keys())
+            videos = [FILES[word] for word in filmed]
+            attempt(
+                "report", self._report.write, path, self.names, self.poses, self.shares, self.troubles, times, videos
+            )
         self._remove_failed()
 
     def _add_panoramas(self, panoramas: Iterable[Panorama]) -> None:
         words: list[str] = [word for word in ("panorama", "full-size", "action") if word in self._words]
         try:
             for scene, panorama in enumerate(self._progress(panoramas, "panorama", None)):
+                if self._kept:
+                    panorama = replace(panorama, image=with_objects_once(panorama, self._kept.in_scene(scene)))
+                if self._table:
+                    self._table.add_panorama(panorama)
                 if self._report:
-                    self.failures.attempt("report", self._report.add_panorama, panorama)
+                    self.failures.attempt("report", self._report.add_panorama, panorama, self.poses)
                 for word in words:
                     self.failures.attempt(word, self._write_panorama, word, scene, panorama)
         except Exception:
             # A panorama that cannot be painted fails every picture of it.
-            for word in words or ["report"]:
+            for word in [*words, *self._words & {"tracks"}] or ["report"]:
                 with self.failures.guard(word):
                     raise
 
@@ -232,8 +267,7 @@ class Outputs:
             surface = panorama.mosaic.surface
         else:
             if word == "action" and self._cutouts:
-                cutouts = (cutout for cutout in self._cutouts.found if cutout.pose.scene == scene)
-                image = action_picture(panorama, cutouts, lambda _: (255, 216, 61))
+                image = action_picture(panorama, self._cutouts.in_scene(scene), colour_of)
             write_transparent(self._folder / name, image, panorama.seen)
             self.notes += shrunk(name, panorama) if word == "panorama" else []
         self._pictures.append((word, Picture(name, scene, surface)))
@@ -269,6 +303,10 @@ class Outputs:
     def _warn(self, line: str) -> None:
         if line not in self.warnings:
             self.warnings.append(line)
+
+
+def _last_id(result: Separation) -> int:
+    return max((found.id for found in result.objects + result.kept), default=0)
 
 
 def _share(mask: np.ndarray) -> float:

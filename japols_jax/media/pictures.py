@@ -24,15 +24,6 @@ def write_png(path: Path, image: np.ndarray) -> None:
     path.write_bytes(encoded(image, ".png"))
 
 
-def overlay(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """The frame with its foreground tinted and outlined."""
-    colour, region = (255, 40, 110), mask.astype(np.uint8)
-    tinted = cv2.transform(frame, np.column_stack([0.6 * np.eye(3), 0.4 * np.array(colour)]))
-    marked = cv2.copyTo(tinted, region, frame.copy())
-    outlines = cv2.findContours(region, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
-    return cv2.drawContours(marked, outlines, -1, colour, max(1, min(mask.shape) // 360))
-
-
 def clean(frame: np.ndarray, mask: np.ndarray, background: np.ndarray) -> np.ndarray:
     """The background under the mask and a thin rim around it, and the frame's own pixels everywhere else."""
     # An object's blurred edge lies just outside its mask, and would stay behind as an outline.

@@ -1,6 +1,7 @@
 """report.html: one self-contained page whose size does not grow with the clip."""
 
 import base64
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -11,8 +12,10 @@ import numpy as np
 from japols_jax.geometry.homography import resizing, transform_points
 from japols_jax.imaging.resampling import resize
 from japols_jax.media import summary
+from japols_jax.media.gallery import Entry, Gallery
+from japols_jax.media.overlay import colour_of, overlay
 from japols_jax.media.pictures import encoded
-from japols_jax.results import Panorama, Pose
+from japols_jax.results import Panorama, Pose, Separation
 
 MOST_SAMPLES = 24
 MOST_PANORAMAS = 8
@@ -32,6 +35,12 @@ class About:
     """Seconds for each stage. It is read when the page is written, so it may still be filling."""
     own_path: bool = True
     """False if the panoramas' paths are those of another clip, the one that the model learnt from."""
+    again: Sequence[str] = ()
+    """A command that finds the same objects, without `--out`; empty if there is none."""
+    out: str = "result"
+    """How the names of folders for such commands begin."""
+    chosen: bool = False
+    """Whether `--only` or `--keep` was given."""
 
 
 @dataclass
@@ -43,6 +52,9 @@ class Report:
     """About how many frames there will be."""
     _samples: dict[int, dict[str, str]] = field(default_factory=dict)
     _panoramas: list[tuple[str, tuple[int, ...], np.ndarray]] = field(default_factory=list)
+    _gallery: Gallery = field(default_factory=Gallery)
+    _paths: dict[int, dict[int, str]] = field(default_factory=dict)
+    """By scene and by object: its path on the panorama."""
 
     def wants(self, position: int) -> bool:
         """Whether the frame at this 0-based position should be sampled."""
@@ -52,6 +64,13 @@ class Report:
         stride = -(-(self.expected or 1) // MOST_SAMPLES)
         return stride << (position // (stride * MOST_SAMPLES)).bit_length()
 
+    def add(self, position: int, result: Separation) -> None:
+        """Take note of every frame in turn. One that is wanted must have its background."""
+        self._gallery.add(position, result)
+        if self.wants(position):
+            panes = {"Input": result.frame, "Overlay": overlay(result.frame, result.objects)}
+            self.add_sample(position, panes | {"Background": np.asarray(result.background), "Mask": result.mask})
+
     def add_sample(self, position: int, pictures: Mapping[str, np.ndarray]) -> None:
         """Keep the named pictures of a wanted frame. A clip longer than expected thins out the earlier samples."""
         self._samples = {kept: sample for kept, sample in self._samples.items() if kept % self._stride(position) == 0}
@@ -59,11 +78,17 @@ class Report:
             name: _embedded(image, SAMPLE_SIDE / max(image.shape))[0] for name, image in pictures.items()
         }
 
-    def add_panorama(self, panorama: Panorama) -> None:
-        if len(self._panoramas) < MOST_PANORAMAS:
+    def add_panorama(self, panorama: Panorama, poses: Sequence[Pose]) -> None:
+        """Each scene's in turn, once the clip's frames have all been added."""
+        if (scene := len(self._panoramas)) < MOST_PANORAMAS:
             full = panorama.image.shape[:2]
             address, shape = _embedded(panorama.image, np.sqrt(PANORAMA_PIXELS / np.prod(full)))
             self._panoramas.append((address, shape, transform_points(resizing(full, shape), panorama.path)))
+            self._paths[scene] = {}
+            for entry in self._gallery.listed():
+                if poses[entry.first].scene == scene:
+                    points = np.array([panorama.from_frame(centre, poses[position]) for position, centre in entry.path])
+                    self._paths[scene][entry.id] = _line(transform_points(resizing(full, shape), points), shape[1] / 2)
 
     def write(
         self,
@@ -72,8 +97,13 @@ class Report:
         poses: Sequence[Pose],
         shares: Sequence[float],
         troubles: Sequence[str],
+        times: Sequence[float],
+        videos: Sequence[str] = (),
     ) -> None:
-        """`shares` is each frame's share of foreground, and empty if the clip was only aligned."""
+        """`shares` is each frame's share of foreground, and empty if the clip was only aligned.
+
+        `times` are the frames' own, in seconds. `videos` names the files beside the page that it links to.
+        """
         import jinja2
 
         errors = [np.nan if pose.error is None else pose.error for pose in poses]
@@ -91,9 +121,34 @@ class Report:
                 {"address": address, "shape": shape, "path": _line(_thinned(points), longest=shape[1] / 2)}
                 for address, shape, points in self._panoramas
             ],
+            objects=[self._object(entry, names, times, poses) for entry in self._gallery.listed()],
+            object_count=self._gallery.count,
+            object_paths=self._paths,
+            colour=lambda identity: "#" + bytes(colour_of(identity)).hex(),
+            videos=videos,
             scenes=max(pose.scene for pose in poses) + 1,
         )
         path.write_text(page, "utf-8", errors="replace")
+
+    def _object(
+        self, entry: Entry, names: Sequence[str], times: Sequence[float], poses: Sequence[Pose]
+    ) -> dict[str, object]:
+        def command(flag: str) -> str:
+            return shlex.join(
+                [*self.about.again, f"--{flag}", str(entry.id), "--out", f"{self.about.out}-{flag}-{entry.id}"]
+            )
+
+        return {
+            "id": entry.id,
+            "picture": _embedded(entry.picture, 1)[0],
+            "frames": f"{names[entry.first]} to {names[entry.last]}",
+            "times": f"{times[entry.first]:.1f} to {times[entry.last]:.1f} s",
+            "along": [entry.first / len(poses), (entry.last + 1) / len(poses)],
+            "scene": poses[entry.first].scene,
+            "confidence": f"{entry.confidence:.2f}",
+            "kept": entry.kept,
+            "commands": {"Keep it, remove the rest": command("keep"), "Remove it alone": command("only")},
+        }
 
     def _sample(
         self, position: int, names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float]
@@ -101,8 +156,8 @@ class Report:
         pose, point = poses[position], None
         if self.about.own_path and pose.status != "lost" and pose.scene < len(self._panoramas):
             point = self._panoramas[pose.scene][2][sum(other.scene == pose.scene for other in poses[:position])]
-        facts = [f"scene {pose.scene + 1}", pose.status]
-        facts += [f"foreground {shares[position]:.1%}"] if shares else []
+        facts = [f"scene {pose.scene}", pose.status]
+        facts += [f"foreground {summary.percentage(shares[position])}"] if shares else []
         facts += [] if pose.error is None else [f"error {pose.error:.2f} px"]
         return {
             "name": names[position],
@@ -137,7 +192,7 @@ def _thinned(points: np.ndarray) -> np.ndarray:
 def _chart(name: str, unit: str, values: np.ndarray) -> dict[str, object]:
     """A line in a box of 1000 by 100."""
     pooled = _pooled(values)
-    peak = np.nanmax([0.1, *pooled])
+    peak = np.nanmax([0.0, *pooled]) or 0.1
     top = min(step * 10 ** np.floor(np.log10(peak)) for step in (1, 2, 5, 10) if step >= 10 ** (np.log10(peak) % 1))
     points = np.column_stack([(np.arange(len(pooled)) + 0.5) / len(pooled) * 1000, 100 - pooled / top * 100])
     return {"name": name, "top": f"{top:g} {unit}", "line": _line(points)}

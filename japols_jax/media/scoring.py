@@ -14,21 +14,33 @@ from japols_jax.media.folder import MANIFEST
 from japols_jax.media.images import list_images, open_image
 from japols_jax.media.reading import read_clip
 from japols_jax.media.tables import read_pairs
+from japols_jax.media.track_scoring import find_track_truth, score_tracks
 from japols_jax.media.truth import MaskTruth, find_truth
 
 
-def score(out_dir: str | os.PathLike[str], truth_path: str | os.PathLike[str]) -> dict[str, float]:
-    """Every score for which `out_dir` has results and `truth_path`, a folder or a `.pairs` file, has truth.
+def score(
+    out_dir: str | os.PathLike[str], truth_path: str | os.PathLike[str], overlap: float = 0.5
+) -> dict[str, float]:
+    """Every score for which `out_dir` has results and `truth_path`, a folder, `.pairs` file or `gt.txt`, has truth.
 
-    Masks give `f`, `pooled_f` and `false_alarms`, over `frames` of the `truth_frames`. Backgrounds give `psnr` and
-    `psnr_hidden`. Transforms give `mace` and `unaligned_pairs`, over `pairs` of the `truth_pairs`. `metrics` defines
-    them. Raises InputError if there is nothing to compare, or if results and truth do not belong together.
+    Masks give `f`, `pooled_f`, `false_alarms`, `j` and `boundary_f`, over `frames` of the `truth_frames`. Backgrounds
+    give `psnr` and `psnr_hidden`. Transforms give `mace` and `unaligned_pairs`, over `pairs` of the `truth_pairs`.
+    `metrics` defines them. Boxes give `idf1`, `id_recall` and `ids_per_object`, and match from an `overlap`.
+    Raises InputError if there is nothing to compare, or if results and truth do not belong together.
     """
     out = Path(out_dir)
     if not out.is_dir():
         raise InputError(f"{out} is not a folder; give the folder that --out named")
-    masks, landmarks, clean = find_truth(Path(truth_path))
     scores: dict[str, float] = {}
+    tracks = find_track_truth(Path(truth_path))
+    try:
+        masks, landmarks, clean = (None, None, None) if tracks == Path(truth_path) else find_truth(Path(truth_path))
+    except InputError:
+        if not tracks:
+            raise
+        masks = landmarks = clean = None
+    if tracks and (out / "boxes.txt").is_file():
+        scores |= score_tracks(out / "boxes.txt", tracks, _frames(out), overlap)
     if masks and (out / "masks").is_dir():
         scores |= _score_masks(out, masks)
     if masks and clean and (out / "background").is_dir():
@@ -36,21 +48,35 @@ def score(out_dir: str | os.PathLike[str], truth_path: str | os.PathLike[str]) -
     if landmarks and (out / "transforms.json").is_file():
         scores |= _score_transforms(out / "transforms.json", landmarks, required=not scores)
     if not scores:
-        word = "masks" if masks else "transforms"
+        word = "masks" if masks else "transforms" if landmarks else "boxes"
         raise InputError(f"{out} holds no {word} to score against {truth_path}; run again with --save {word}")
     return scores
 
 
+def _frames(out: Path) -> list[int] | None:
+    """The input's indices of the frames that were read, if the results tell."""
+    return list(_read_steps(out / "transforms.json")[0]) if (out / "transforms.json").is_file() else None
+
+
 def _score_masks(out: Path, truth: MaskTruth) -> dict[str, float]:
-    counts = []
+    counts, davis, inner = [], [], set(list(truth.files)[1:-1])
     for name, path in _results(out, "masks", truth).items():
         moving, scored = _labels(truth, name)
         found = _pixels(path, "L", truth.files[name], moving.shape)
-        counts.append(metrics.count(found > (127 if found.max() > 1 else 0), moving, scored))
+        found = (found > (127 if found.max() > 1 else 0)) & scored
+        counts.append(metrics.count(found, moving, scored))
+        if name in inner and scored.any():
+            davis.append((metrics.region_similarity(found, moving), metrics.boundary_f(found, moving)))
     frames = sum(count.moving + count.still > 0 for count in counts)
     if not frames:
         raise InputError(f"{truth.folder} scores no pixel of the frames in {out}; run on the labelled frames")
-    return metrics.mask_scores(counts) | {"frames": frames, "truth_frames": len(truth.files)}
+    j, boundary_f = np.mean(davis, 0).tolist() if davis else (np.nan, np.nan)
+    return metrics.mask_scores(counts) | {
+        "j": j,
+        "boundary_f": boundary_f,
+        "frames": frames,
+        "truth_frames": len(truth.files),
+    }
 
 
 def _backgrounds(out: Path, truth: MaskTruth, clean: Path) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -26,7 +26,7 @@ def findings(names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float
         sentences.append(f"Median alignment error {np.median(errors):.2f} px.")
     if any(shares):
         moving = counted(sum(share > 0 for share in shares), "frame")
-        sentences.append(f"Foreground in {moving}, {np.mean(shares):.1%} of all pixels.")
+        sentences.append(f"Foreground in {moving}, {percentage(float(np.mean(shares)))} of all pixels.")
     elif shares:
         sentences.append("No foreground; a higher --sensitivity finds fainter objects.")
     return sentences
@@ -53,6 +53,12 @@ def runs(flags: Sequence[bool]) -> list[tuple[int, int]]:
     """The first and last position of each stretch of true flags."""
     stretches = (list(group) for flag, group in groupby(range(len(flags)), flags.__getitem__) if flag)
     return [(stretch[0], stretch[-1]) for stretch in stretches]
+
+
+def percentage(share: float) -> str:
+    """To one decimal, or to as many as a small share needs."""
+    decimals = max(1, 1 - int(np.floor(np.log10(100 * share)))) if share > 0 else 0
+    return f"{share:.{decimals}%}"
 
 
 def counted(number: int, noun: str) -> str:

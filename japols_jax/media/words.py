@@ -11,6 +11,8 @@ FILES = {
     "stabilised": "stabilised.mp4",
     "cutout": "cutout.mov",
     "boxes": "boxes.txt",
+    "objects": "objects/*.png",
+    "tracks": "tracks.csv",
     "action": "action.png",
     "full-size": "panorama.tif",
 }

@@ -50,6 +50,9 @@ class Cutouts:
                 self._last[found.id] = self._cut(found, result)
                 self.found.append(self._last[found.id])
 
+    def in_scene(self, scene: int) -> list[Cutout]:
+        return [cutout for cutout in self.found if cutout.pose.scene == scene]
+
     def _has_moved(self, found: TrackedObject, result: Separation) -> bool:
         last = self._last.get(found.id)
         if last is None or last.pose.scene != result.pose.scene:
@@ -67,7 +70,7 @@ class Cutouts:
         pixels[top - box[0].start :, left - box[1].start :][:height, :width, 3][found.mask] = 255
         whole = min(left, top, result.mask.shape[1] - left - width, result.mask.shape[0] - top - height) > 1
         corner = box[1].start, box[0].start
-        return Cutout(found.id, result.pose, found.centre, corner, self._store(pixels), int(found.mask.sum()), whole)
+        return Cutout(found.id, result.pose, found.centre, corner, self._store(pixels), found.area, whole)
 
 
 def action_picture(panorama: Panorama, cutouts: Iterable[Cutout], colour: Callable[[int], Sequence[int]]) -> np.ndarray:
@@ -85,6 +88,15 @@ def action_picture(panorama: Panorama, cutouts: Iterable[Cutout], colour: Callab
     waiting = [_presentable(track) for track in tracks]
     while waiting:
         waiting = [track for track in waiting if any(_paste(image, taken, panorama, cutout) for cutout in track)]
+    return cv2.copyTo(image, panorama.seen.view(np.uint8))
+
+
+def with_objects_once(panorama: Panorama, cutouts: Iterable[Cutout]) -> np.ndarray:
+    """The panorama's image with each object of its scene's `cutouts` in its largest pose that covers no other."""
+    image, taken, drawn = panorama.image.copy(), np.zeros(panorama.seen.shape, np.uint8), set()
+    for cutout in sorted(cutouts, key=lambda cutout: (not cutout.whole, -cutout.area)):
+        if cutout.id not in drawn and _paste(image, taken, panorama, cutout):
+            drawn.add(cutout.id)
     return cv2.copyTo(image, panorama.seen.view(np.uint8))
 
 
