@@ -92,7 +92,7 @@ class Painting:
         image = resize(image, needed) if needed[0] < 0.6 * len(image) else image
         # The sharper, slower kernel only pays where many well-aligned layers are averaged.
         kernel = cv2.INTER_LANCZOS4 if take.max() < 0.4 else cv2.INTER_CUBIC
-        cells_from_pixels = resizing((CELL, CELL), (1, 1))
+        cells_from_pixels, background = resizing((CELL, CELL), (1, 1)), np.asarray(sample.background) * np.uint8(255)
         for rows, columns in cover(cv2.dilate((take > 0).view(np.uint8), None), _SPARE_CELLS):
             y = np.arange(rows.start * CELL, rows.stop * CELL) + box[0].start * CELL
             x = np.arange(columns.start * CELL, columns.stop * CELL) + box[1].start * CELL
@@ -102,6 +102,10 @@ class Painting:
             layer[..., 3] = 1
             weights = resample(shares, translation(columns.start, rows.start) @ cells_from_pixels, (len(y), len(x)))
             seen = cv2.inRange(positions, (-0.6, -0.6), (image.shape[1] - 0.4, image.shape[0] - 0.4))
+            # The weights' ramp is wider than the margin round foreground.
+            seen &= remap(
+                background, cv2.transform(positions, resizing(image.shape, background.shape)[:2]), cv2.INTER_NEAREST
+            )
             cv2.accumulateProduct(layer, weights, self._sum[y[0] : y[-1] + 1, x[0] : x[-1] + 1], seen)
 
     def _positions(self, sample: Sample, shape: Shape, x: np.ndarray, y: np.ndarray) -> np.ndarray:

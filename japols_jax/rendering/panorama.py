@@ -15,6 +15,7 @@ from japols_jax.model import Model, Sample
 from japols_jax.mosaic import Layer, Mosaic
 from japols_jax.rendering import seams
 from japols_jax.rendering.compositing import fill, positions_in
+from japols_jax.rendering.consensus import UsualView, usual_view
 from japols_jax.rendering.gains import compress_highlights, solve_gains
 from japols_jax.rendering.patches import FOREGROUND, LINES, Patch, cell_size, grid_of, patches
 from japols_jax.rendering.surfaces import lay_out
@@ -65,8 +66,8 @@ def plan(samples: Sequence[Sample], size: Shape, projection: Projection = "auto"
         replace(patch, colour=cv2.transform(patch.colour, np.diag(gain)))
         for patch, gain in zip(found, gains, strict=True)
     ]
-    usual, busy = seams.usual_view(found, grid)
-    labels, colours = seams.assign(found, seams.costs(found, usual, busy), grid)
+    usual = usual_view(found, grid)
+    labels, colours = seams.assign(found, seams.costs(found, usual), usual.disputed)
 
     layers, looked, whole = [], np.zeros(grid, bool), np.zeros(grid, bool)
     for index, patch in enumerate(found):
@@ -74,7 +75,7 @@ def plan(samples: Sequence[Sample], size: Shape, projection: Projection = "auto"
         looked[patch.box] |= within
         whole[patch.box] |= own & within
         if own.any():
-            layers.append(_layer(patch, gains[index], own, usual, busy))
+            layers.append(_layer(patch, gains[index], own, usual))
     guessed = (looked & ~whole) * np.where(labels < 0, _FULL / 3, _FAINT).astype(np.float32)
     surface = replace(layout.surface, scene_from_rays=resizing(shape, size) @ layout.surface.scene_from_rays)
     return Mosaic(surface, resizing(size, shape), cell, layers, guessed, fill(colours, labels >= 0, cell=1), tones)
@@ -118,13 +119,13 @@ def paint(
     return cv2.copyTo(cv2.LUT(image, mosaic.tones), seen.view(np.uint8)), seen
 
 
-def _layer(patch: Patch, gain: np.ndarray, own: np.ndarray, usual: np.ndarray, busy: np.ndarray) -> Layer:
+def _layer(patch: Patch, gain: np.ndarray, own: np.ndarray, usual: UsualView) -> Layer:
     """Besides its gain, a layer is shaded towards the usual view, so that vignetting and glare leave no seam."""
     # The rim reaches the picture's border, and the corners of cells that their own layer only partly covers.
     rim = cv2.dilate(own.view(np.uint8), None, iterations=2) * (patch.doubt < FOREGROUND)
     weights = np.where(own, _FULL, 10 * _FAINT * rim)
-    alike = patch.clean & ~busy[patch.box] & (cv2.absdiff(patch.colour, usual[patch.box]).max(-1) < 50)
-    gains = fading_gains(patch.colour, usual[patch.box], alike, LINES / 4) * gain
+    alike = patch.clean & ~usual.busy[patch.box] & (cv2.absdiff(patch.colour, usual.colour[patch.box]).max(-1) < 50)
+    gains = fading_gains(patch.colour, usual.colour[patch.box], alike, LINES / 4) * gain
     return Layer(
         patch.sample,
         patch.limit,

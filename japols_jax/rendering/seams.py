@@ -2,18 +2,17 @@
 
 import heapq
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from japols_jax.geometry.boxes import grown
 from japols_jax.geometry.homography import Shape
-from japols_jax.rendering.compositing import fill
+from japols_jax.rendering.consensus import UsualView
 from japols_jax.rendering.patches import FOREGROUND, LINES, Patch
 
-VOTES = 9
-"""A cell's median is taken over at most this many views, spread over the time for which it was seen."""
-EMPTY = 30
+EMPTY = 40
 """The cost of a cell that nothing paints."""
 SEAM = 0.25
 """The cost of a seam, for each cell along it and each grey level by which the two views differ there."""
@@ -23,55 +22,40 @@ _SLIGHT = 10
 """The same for one more piece of a sample that is painted anyway."""
 
 
-def usual_view(patches: Sequence[Patch], grid: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """The (h, w, 3) uint8 median of the patches' backgrounds, and where traffic makes that unsafe.
-
-    There it is guessed from the surroundings: a car that hardly moves would be its own median.
-    """
-    clean, covered, met = np.zeros((3, *grid), np.int32)
-    for patch in patches:
-        clean[patch.box] += patch.clean
-        covered[patch.box] += patch.inset > 0
-    votes = np.full((*grid, VOTES), 0xFFFFFFFF, np.uint32)
-    for patch in patches:
-        rows, columns = np.nonzero(own := patch.clean)
-        slots = met[patch.box][own] * VOTES // np.maximum(clean[patch.box][own], VOTES)
-        votes[patch.box][rows, columns, slots] = cv2.cvtColor(patch.colour, cv2.COLOR_RGB2RGBA).view(np.uint32)[own, 0]
-        met[patch.box] += own
-    ranked = np.sort(votes[..., None].view(np.uint8)[..., :3], 2)
-    median = np.take_along_axis(ranked, (clean.clip(1, VOTES)[..., None, None] - 1) // 2, 2)[:, :, 0]
-    busy = clean < 0.7 * covered
-    # The surroundings say nothing of the middle of a large region.
-    busy &= cv2.morphologyEx(busy.view(np.uint8), cv2.MORPH_OPEN, np.ones((LINES // 5,) * 2, np.uint8)) == 0
-    busy &= covered > 3
-    return fill(median, (clean > 0) & ~busy, cell=1), busy
-
-
-def costs(patches: Sequence[Patch], usual: np.ndarray, busy: np.ndarray) -> list[np.ndarray]:
+def costs(patches: Sequence[Patch], usual: UsualView) -> list[np.ndarray]:
     """What speaks against each patch in each of its cells; infinite where it shows no background."""
     # Within a cell of an edge, a slight misalignment is no outlier.
-    low, high = (cv2.copyTo(usual, busy.view(np.uint8), spread(usual, None)) for spread in (cv2.erode, cv2.dilate))
+    low, high = (
+        cv2.copyTo(usual.colour, usual.busy.view(np.uint8), spread(usual.colour, None))
+        for spread in (cv2.erode, cv2.dilate)
+    )
+    trust = np.where(usual.uneven, np.float32(0.25), np.float32(1))
 
     def cost(patch: Patch) -> np.ndarray:
-        red, green, blue = cv2.split(
-            cv2.subtract(patch.colour, high[patch.box]) | cv2.subtract(low[patch.box], patch.colour)
-        )
-        # This is what finds a car too slow for the masks.
-        beyond = cv2.dilate(np.maximum(np.maximum(red, green), blue) * (patch.inset > 0), None)
-        missed = busy[patch.box] & (beyond > 20) & (patch.doubt > 1)
-        outlying = (beyond * np.float32(1 / 4) - 2).clip(0, 4)
+        box = patch.box
+        red, green, blue = cv2.split(cv2.subtract(patch.colour, high[box]) | cv2.subtract(low[box], patch.colour))
+        beyond = np.maximum(np.maximum(red, green), blue) * (patch.inset > 0)
+        near = cv2.dilate(beyond, None)
+        missed = usual.busy[box] & (near > 20) & (patch.doubt > 1)
+        outlying = (near / np.float32(4) - 2).clip(0, 4)
+        outlying += (beyond / np.float32(4) - 2).clip(0, 10) * usual.disputed[box]
+        # Where no view is the usual one, to prefer each cell's most usual would tear the picture.
+        suspect = (3 * (patch.doubt - 0.7).clip(0, 2) + outlying) * trust[box]
         border = np.interp(patch.inset, (0, 1.2 / LINES, 1.3 / LINES, 0.2), (5, 4, 1, 0)).astype(np.float32)
-        total = 2.5 * patch.enlargement.clip(0, 2.5) + border + 3 * (patch.doubt - 0.7).clip(0, 2) + outlying
+        total = 2.5 * patch.enlargement.clip(0, 2.5) + border + suspect
         return np.where((patch.inset > -1 / LINES) & (patch.doubt < FOREGROUND) & ~missed, total, np.inf)
 
     return [cost(patch) for patch in patches]
 
 
-def assign(patches: Sequence[Patch], costs: Sequence[np.ndarray], grid: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's patch, or -1, and the colours that gives.
+def assign(
+    patches: Sequence[Patch], costs: Sequence[np.ndarray], disputed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's patch, or -1, and the colours that gives. Seams are cheap in the `disputed` cells.
 
     It is alpha expansion. The patch that promises most goes first, and takes what is worth its seams.
     """
+    grid = disputed.shape
     labels, painted = np.full(grid, -1, np.int32), np.zeros((*grid, 3), np.uint8)
     current = np.full(grid, EMPTY, np.float32)
 
@@ -81,7 +65,7 @@ def assign(patches: Sequence[Patch], costs: Sequence[np.ndarray], grid: Shape) -
     def expand(index: int, least: float) -> None:
         patch, box = patches[index], patches[index].box
         difference = cv2.transform(cv2.absdiff(patch.colour, painted[box]).astype(np.float32), np.ones((1, 3)) / 3)
-        taken = _expansion(current[box], costs[index], difference, least)
+        taken = _expansion(current[box], costs[index], difference, disputed[box], least)
         labels[box][taken], painted[box][taken], current[box][taken] = index, patch.colour[taken], costs[index][taken]
 
     # A promise hardly ever grows, so it is measured again only when it comes to the top.
@@ -99,13 +83,15 @@ def assign(patches: Sequence[Patch], costs: Sequence[np.ndarray], grid: Shape) -
     return labels, painted
 
 
-def _expansion(old: np.ndarray, new: np.ndarray, difference: np.ndarray, least: float) -> np.ndarray:
+def _expansion(
+    old: np.ndarray, new: np.ndarray, difference: np.ndarray, disputed: np.ndarray, least: float
+) -> np.ndarray:
     """The cells that go from their `old` costs to the `new`: none, unless that saves more than `least`."""
     empty, blind = old == EMPTY, np.isinf(new)
     saving = np.where(blind, 0, old - new)
     # The cut knows nothing of costs, so they settle the clear cases first: fewer where the views differ all round.
     smooth = cv2.blur(np.where(empty, 0, saving), (3, 3))
-    clear = 1 + cv2.blur(np.minimum(difference, 30) * ~(empty | blind), (9, 9)) * SEAM
+    clear = 1 + cv2.blur(np.minimum(difference, 30) * ~(empty | blind), (LINES // 2,) * 2) * SEAM
     wanted, refused = ((smooth > clear) | empty) & ~blind, ((smooth < -clear) | blind) & ~empty
     visible = np.minimum(1 + difference + difference**2 / 10, 300)
     lengths = np.where(empty | blind, np.float32(60), visible) * ~(empty & blind)
@@ -113,9 +99,9 @@ def _expansion(old: np.ndarray, new: np.ndarray, difference: np.ndarray, least: 
 
     count, pieces = cv2.connectedComponents(taken.view(np.uint8))
     seams = cv2.dilate((~taken & ~empty).view(np.uint8), None)
-    profits = np.bincount(
-        pieces.ravel(), np.where(empty, saving, saving - np.minimum(SEAM * seams * visible, 25)).ravel(), count
-    )
+    # A slow car may have to be taken out in halves.
+    harm = np.minimum(SEAM * seams * visible, np.where(disputed, 3, 25))
+    profits = np.bincount(pieces.ravel(), np.where(empty, saving, saving - harm).ravel(), count)
     profits[0] = 0
     kept = profits > _SLIGHT
     return kept[pieces] if profits[kept].sum() > least else np.zeros_like(taken)
