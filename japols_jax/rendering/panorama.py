@@ -124,7 +124,12 @@ def _layer(patch: Patch, gain: np.ndarray, own: np.ndarray, usual: UsualView) ->
     # The rim reaches the picture's border, and the corners of cells that their own layer only partly covers.
     rim = cv2.dilate(own.view(np.uint8), None, iterations=2) * (patch.doubt < FOREGROUND)
     weights = np.where(own, _FULL, 10 * _FAINT * rim)
-    alike = patch.clean & ~usual.busy[patch.box] & (cv2.absdiff(patch.colour, usual.colour[patch.box]).max(-1) < 50)
+    alike = (
+        patch.clean
+        & ~usual.busy[patch.box]
+        & ~usual.uneven[patch.box]
+        & (cv2.absdiff(patch.colour, usual.colour[patch.box]).max(-1) < 50)
+    )
     gains = fading_gains(patch.colour, usual.colour[patch.box], alike, LINES / 4) * gain
     return Layer(
         patch.sample,

@@ -2,13 +2,11 @@
 
 import heapq
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from japols_jax.geometry.boxes import grown
-from japols_jax.geometry.homography import Shape
 from japols_jax.rendering.consensus import UsualView
 from japols_jax.rendering.patches import FOREGROUND, LINES, Patch
 
@@ -120,8 +118,9 @@ def _cut(old: np.ndarray, new: np.ndarray, difference: np.ndarray) -> np.ndarray
     only_old, only_new = (
         cv2.resize(only[box] * np.uint8(255), half, interpolation=cv2.INTER_AREA) for only in (old & ~new, new & ~old)
     )
-    # The finder sums squared differences of colour.
-    lengths = np.sqrt(20 * cv2.resize(difference[box], half, interpolation=cv2.INTER_AREA))
+    # The finder sums squared differences of colour. Between two seams of equal cost it may cut anywhere, so none are.
+    tilt = np.add.outer(*(np.linspace(10, 10.2, side, dtype=np.float32) for side in half[::-1]))
+    lengths = np.sqrt(tilt * cv2.resize(difference[box], half, interpolation=cv2.INTER_AREA))
     images = [np.zeros((*half[::-1], 3), np.float32), cv2.merge([lengths] * 3)]
     masks = [(only_new <= only_old).view(np.uint8), (only_old <= only_new).view(np.uint8)]
     found = cv2.detail.GraphCutSeamFinder("COST_COLOR", 1e7, 0).find(images, [(0, 0)] * 2, masks)[1].get()
