@@ -11,6 +11,7 @@ from japols_jax.model import Model
 from japols_jax.mosaic import Mosaic
 
 Status = Literal["ok", "bridged", "lost"]
+Reason = Literal["plain", "unsteady", "blank", "dissolve", "unrecognised"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Pose:
     scene: int
     """Counts from 0 and changes at a cut."""
     status: Status
-    """`ok`: measured. `bridged`: taken from the neighbours. `lost`: unknown."""
+    """`ok`: measured. `bridged`: estimated. `lost`: unknown."""
     previous_from_frame: np.ndarray | None
     scene_from_frame: np.ndarray | None
     """To the plane of the scene's reference frame. In a wide pan the third coordinate goes negative."""
@@ -28,6 +29,8 @@ class Pose:
     """The median distance, in input pixels, by which tracked points miss the homography."""
     planar: bool = True
     """False where no homography fits the scene, as when driving forward."""
+    reason: Reason | None = None
+    """Why the status is not `ok`."""
 
 
 @dataclass(frozen=True, eq=False)
