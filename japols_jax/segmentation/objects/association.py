@@ -72,6 +72,7 @@ def find_hosts(sightings: Sequence[Sighting], tracks: Sequence[Track]) -> None:
         weight = 1.0
         if ranks[row, column] < np.inf:
             sighting.host = hosts[column]
+            sighting.track.part_of = sighting.host if sighting.host.is_object else sighting.track.part_of
             inside = float(sides[row, column].clip(0).prod() / _areas(boxes[row]))
             weight = 0.5 * min(3 * sighting.track.area / sighting.host.area, 1) * (1 - inside)
         sighting.track.independence += weight

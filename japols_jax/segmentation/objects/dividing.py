@@ -59,7 +59,7 @@ def _log_likelihood(track: Track, codes: np.ndarray, pixels: np.ndarray, window:
     )
     assert track.colours is not None
     shares = track.colours / np.maximum(track.colours.sum(1, keepdims=True), 1)
-    table = np.log(0.7 * shares + 0.3 * shares.mean(0) + 0.3 / COLOURS)
+    table = np.log(0.85 * shares + 0.15 * shares.mean(0) + 0.3 / COLOURS)
     table -= table.min()
     bands = ((y + 1) * (BANDS / 2)).clip(0, BANDS - 1).astype(np.intp)
     colour = table.take(bands[:, None] * COLOURS + codes) * pixels
@@ -72,4 +72,4 @@ def _log_likelihood(track: Track, codes: np.ndarray, pixels: np.ndarray, window:
 def _log_prior(offsets: np.ndarray) -> np.ndarray:
     """Offsets are from the box's centre, and 1 at its side."""
     distances = np.abs(offsets)
-    return -(np.minimum(distances, 1) ** 2) - 8 * np.maximum(distances - 1, 0)
+    return -0.5 * (np.minimum(distances, 1) ** 2) - 5 * np.maximum(distances - 1, 0)

@@ -8,7 +8,7 @@ import numpy as np
 from japols_jax.results import TrackedObject
 from japols_jax.segmentation.objects.regions import cell_edges
 from japols_jax.segmentation.objects.tracker import Labelled
-from japols_jax.segmentation.objects.tracks import Sighting, Track
+from japols_jax.segmentation.objects.tracks import OBJECT_SCORE, Sighting, Track
 
 Parts = dict[tuple[int, float], list[Sighting]]
 
@@ -24,7 +24,9 @@ def identify(frame: Labelled, ids: Iterator[int], keep_all: bool) -> Parts:
             return sighting.host.root
         if sighting.host in by_track and (found := owner(by_track[sighting.host])):
             return found
-        return sighting.track if keep_all else None
+        if keep_all or sighting.track.peak >= OBJECT_SCORE:
+            return (sighting.track.part_of or sighting.track).root
+        return None
 
     parts: Parts = {}
     for sighting in sorted(frame.sightings, key=lambda sighting: -sighting.region.area):

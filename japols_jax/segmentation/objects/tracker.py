@@ -22,6 +22,10 @@ from japols_jax.segmentation.objects.tracks import (
 from japols_jax.streams import Stored
 from japols_jax.tracking.poses import FramePose, other_from_frame
 
+DOUBTFUL = 1.3
+"""The mean logit below which a frame speaks against a small region."""
+MASS = 200
+"""The evidence of a region that fills the frame, at a logit of 1."""
 REMEMBERED = 200
 """How many lost objects can still be recognised."""
 
@@ -64,6 +68,7 @@ def follow(frames: Iterable[Foreground]) -> Iterator[Labelled]:
             if track.is_object or track.has_evidence:
                 if not track.is_object:
                     _recognise(track, frame.pose, position, lost, live)
+                    track.part_of = None
                 track.last = Place(position, track.box, track.velocity, frame.pose)
         lost.extend(track for track in live if track.is_object and track.has_ended)
         live = [track for track in live if not track.has_ended]
@@ -77,7 +82,7 @@ def _update(live: list[Track], frame: Foreground, position: int) -> Labelled:
     owners = associate(live, regions, frame, labels)
     for track in set(live).difference(*owners.values()):
         track.missed += 1
-        track.add_evidence(-1.0)
+        track.add_evidence(-0.5 if track.is_moving else -2.0)
     sightings, unused = [], len(regions) + 1
     for region in regions:
         tracks = owners.get(region.label, [])
@@ -102,12 +107,13 @@ def _update(live: list[Track], frame: Foreground, position: int) -> Labelled:
 def _evidence(region: Region, frame: Foreground) -> float:
     """What one frame says for a region: sure logits count, and many of them count for more."""
     share = region.area / (frame.shape[0] * frame.shape[1])
-    return 0.5 * (min(region.logit, 4) - 1) + 300 * share * region.logit
+    return 0.5 * (min(region.logit, 4) - DOUBTFUL) + MASS * share * region.logit
 
 
 def _course(track: Track, region: Region) -> float:
     """Positive if the region is where the track was heading, whatever its size."""
-    return 4 * max(overlap(track.box, region.box, margin=1) - 0.6, -0.2)
+    fit = max(overlap(track.box, region.box, margin=1) - 0.6, -0.2)
+    return fit * (4 if track.is_moving else 1.5)
 
 
 def _recognise(track: Track, pose: FramePose, position: int, lost: deque[Track], live: list[Track]) -> None:
@@ -125,7 +131,7 @@ def _recognise(track: Track, pose: FramePose, position: int, lost: deque[Track],
         distance = math.dist(start, stopped) / reach
         if gap <= LONGEST_HIDDEN:
             distance = min(distance, math.dist(here, onwards) / (reach + 0.25 * math.hypot(*travel[1])))
-        return distance**2 / 2 + 2.5 * (1 - colour_similarity(track, other)) if distance < 2 else math.inf
+        return distance**2 / 2 + 3 * (1 - colour_similarity(track, other)) if distance < 2 else math.inf
 
     if (best := min([*lost, *live], key=cost)) and cost(best) < 1:
         (lost if best in lost else live).remove(best)

@@ -15,7 +15,7 @@ OBJECT_SCORE = 6.0
 """The evidence from which a track is an object, at a confidence of 0.5."""
 INDEPENDENT = 8.0
 """The time apart from its neighbours, in frames, after which it is no part of theirs."""
-PATIENCE = 8
+PATIENCE = 12
 """An object is followed blind for this many frames. After that a new track must be recognised as it."""
 LONGEST_HIDDEN = 60
 """The frames for which it may stay behind another object, or go on unseen."""
@@ -42,6 +42,8 @@ class Track:
     """The highest that the score has been."""
     independence: float = 0.0
     """Frames spent apart from larger tracks. A frame beside one counts for less."""
+    part_of: "Track | None" = None
+    """The latest object that it lay beside, until it is one itself."""
     continues: "Track | None" = None
     """The earlier track of the same object."""
     last: "Place | None" = None
@@ -67,6 +69,11 @@ class Track:
     @property
     def size(self) -> float:
         return math.sqrt((self.box[2] - self.box[0]) * (self.box[3] - self.box[1]))
+
+    @property
+    def is_moving(self) -> bool:
+        """Through the scene, unlike a light that flickers or a leaf."""
+        return math.hypot(*self.velocity) > 0.2
 
     @property
     def margin(self) -> float:
