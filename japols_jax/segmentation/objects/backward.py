@@ -13,6 +13,8 @@ from japols_jax.streams import Store
 
 RUN_UP = 12
 """The frames over which two objects' speeds and colours are learnt backwards, before they meet."""
+REACH = 4
+"""An object is traced back this many times as long as it was seen, which keeps the work linear in the clip's length."""
 
 States = dict[Track, Track]
 """For some tracks, the same track as it runs backwards."""
@@ -33,7 +35,7 @@ def trace_back(frames: Sequence[Labelled], store: Store) -> None:
 def _trace(frames: Sequence[Labelled], track: Track, host: Track, store: Store) -> None:
     states: States = {}
     scene, start = frames[track.first].foreground.pose.scene, min(track.first + RUN_UP, len(frames) - 1)
-    for position in range(start, -1, -1):
+    for position in range(start, max(track.first - LONGEST_HIDDEN - REACH * track.seen, -1), -1):
         frame = frames[position]
         if frame.foreground.pose.scene != scene:
             if position < track.first:
