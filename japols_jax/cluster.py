@@ -98,9 +98,14 @@ def own_block(
     motion: list[Stored] | None,
     poses: Sequence[FramePose],
     config: ForegroundConfig,
+    reach: int = 0,
 ) -> Iterator[Separation]:
-    """The `block` of `separate(frames, motion)`, worked out from those frames and a halo on either side."""
+    """The `block` of `separate(frames, motion)`, worked out from those frames and a halo on either side.
+
+    The halo also holds the frames within `reach`, from which backgrounds are filled.
+    """
     own, halo = block(len(poses)), max(config.smoothing, 1) + (_SETTLING if motion is None else 0)
+    halo += -(-reach // config.stride)
     # A cut inside a group would change which frames are segmented. Groups depend on the poses alone.
     groups = grouped((Tracked(cast(View, None), pose) for pose in poses), config.stride)
     starts = list(accumulate(map(len, groups), initial=0))

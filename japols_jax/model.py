@@ -12,6 +12,8 @@ from japols_jax.streams import Stored
 
 UNPROVEN = 20
 """A chart's trust in a place that was only ever seen while something seemed to move there."""
+OVERRULED = 40.0
+"""A sample's doubt, above any that is measured, where foreground was found and the user's mask says background."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +109,8 @@ class Model:
     """(h, w) uint8: the grey levels of a burnt-in caption or logo, and 0 off it."""
     regressor: Regressor | None = None
     """Only `fit` trains one, and only when `locating.method` asks for it."""
+    backgrounds_only: bool = False
+    """True once the foreground has been painted out of the samples and the charts, as it is in a file."""
 
     @property
     def warnings(self) -> list[str]:

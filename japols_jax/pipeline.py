@@ -28,11 +28,13 @@ from japols_jax.model import Atlas, Model
 from japols_jax.motion.measuring import measure_motion, recall_motion
 from japols_jax.progress import Progress, silent
 from japols_jax.rendering.panorama import panorama, placed_by
+from japols_jax.rendering.removal import REACH
 from japols_jax.results import Alignment, Panorama, Separation
 from japols_jax.runtime.devices import on_devices
 from japols_jax.runtime.spill import SpillFile
 from japols_jax.runtime.threads import feeding, first_alone, in_parallel
 from japols_jax.scheduling import Remembered, segment_frames
+from japols_jax.segmentation.given import Masks, checked, covered, with_given_mask, with_given_mover
 from japols_jax.segmentation.masks import make_masks
 from japols_jax.segmentation.network import Weights, shipped_weights
 from japols_jax.segmentation.objects.sharing import all_foregrounds
@@ -50,6 +52,7 @@ def run(
     config: Config | None = None,
     *,
     ignore: np.ndarray | None = None,
+    masks: Masks | None = None,
     backgrounds: Backgrounds = True,
     only: Collection[int] | None = None,
     keep: Collection[int] | None = None,
@@ -61,25 +64,29 @@ def run(
 
     `frames` is read three times, so it cannot be an iterator. Without `pictures` and `backgrounds` the last reading is
     spared, and each separation's `frame` is black. With `split`, each process of `jax.distributed` separates only the
-    frames of its `cluster.block`. The other arguments are those of `fit` and `separate`.
+    frames of its `cluster.block`. `masks`, such as an (n, H, W) array that is 0 on background, replace those that
+    would be found. The other arguments are those of `fit` and `separate`.
     """
     if isinstance(frames, Iterator):
         raise TypeError("expected frames that can be read twice or more, such as an array, a list or `read_clip(path)`")
     config, weights, choice = config or Config(), shipped_weights(), Choice.of(only, keep)
-    tracked = track(feeding(views(frames, config.lines, ignore, progress, "tracking")))
-    learnt = learn(tracked, config, weights, progress)
+    first = views(frames, config.lines, ignore, progress, "tracking")
+    learnt = learn(track(feeding(first if masks is None else checked(first, masks))), config, weights, progress, masks)
+    # Even a speck of the user's is meant.
+    choosing = config.foreground if masks is None else replace(config.foreground, drop_specks=False)
     model = learnt.model
 
     def second_pass(placed: Iterable[Tracked], motion: list[Stored] | None) -> Iterator[Separation]:
         moving = recall_motion(placed, motion, config.foreground, in_parallel)
         segmented = segment_frames(moving, model.atlas, weights, model.overlay, config, remembered=learnt.segmented)
         masked = make_masks(segmented, config.foreground, in_parallel)
+        masked = masked if masks is None else in_parallel(partial(with_given_mask, masks=masks), masked)
         store = SpillFile().put
         waiting = set_aside(masked, config.foreground, store)
         own = cluster.block(len(learnt.poses)) if split else range(len(waiting))
         found = [frame.foreground for frame in waiting if frame.index in own]
         found = all_foregrounds(found, cluster.gather, store) if split else found
-        objects = track_clip(found, config.foreground, choice, store)
+        objects = track_clip(found, choosing, choice, store)
         masked = with_objects(waiting, objects, last_pass(), choice, in_parallel)
         return composite(masked, model, config, backgrounds, False, in_parallel)
 
@@ -91,7 +98,8 @@ def run(
     again = feeding(views(frames, config.lines, ignore, progress, "separating"))
     placed = (Tracked(view, pose) for view, pose in zip(again, learnt.poses, strict=True))
     if split:
-        return model, cluster.own_block(second_pass, placed, learnt.survey.motion, learnt.poses, config.foreground)
+        motion, reach = learnt.survey.motion, REACH if backgrounds is True else 0
+        return model, cluster.own_block(second_pass, placed, motion, learnt.poses, config.foreground, reach)
     return model, deferred(lambda: second_pass(placed, learnt.survey.motion))
 
 
@@ -170,11 +178,19 @@ class Learnt:
     """The samples, by frame index."""
 
 
-def learn(tracked: Iterable[Tracked], config: Config, weights: Weights, progress: Progress = silent) -> Learnt:
+def learn(
+    tracked: Iterable[Tracked],
+    config: Config,
+    weights: Weights,
+    progress: Progress = silent,
+    masks: Masks | None = None,
+) -> Learnt:
     """From tracked frames to their model."""
     check_learnable(config)
     scratch, kept = SpillFile().put, SpillFile().put
     survey = pick_samples(measure_motion(tracked, config.foreground, in_parallel), config, scratch)
+    if masks is not None:
+        survey = replace(survey, samples=[with_given_mover(sample, masks, scratch) for sample in survey.samples])
     atlas, poses = learn_atlas(_with_whole_movers(survey, config, weights, scratch), config, kept, progress)
 
     frames = (as_frame(sample, poses[sample.frame.index]) for sample in survey.samples)
@@ -183,7 +199,7 @@ def learn(tracked: Iterable[Tracked], config: Config, weights: Weights, progress
     )
     samples, segmented = [], {}
     for sample, result in zip(survey.samples, results, strict=True):
-        samples.append(finish_sample(sample, result, kept))
+        samples.append(finish_sample(sample, result, kept, None if masks is None else covered(masks, sample)))
         segmented[sample.frame.index] = Remembered.of(result, scratch)
 
     scenes = [list(group) for _, group in groupby(samples, lambda sample: sample.scene)]

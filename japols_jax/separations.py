@@ -1,15 +1,15 @@
 """The last stage: each frame's mask, clean background and pose, as users get them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from itertools import starmap
 
 import numpy as np
 
 from japols_jax.config import Config
 from japols_jax.geometry.homography import resizing
 from japols_jax.imaging.resampling import resize
-from japols_jax.model import Model, Sample
-from japols_jax.rendering.plates import clean_plate, nearby
+from japols_jax.model import Model
+from japols_jax.rendering.removal import Remover
 from japols_jax.results import Separation
 from japols_jax.segmentation.masks import Masked
 from japols_jax.streams import Map
@@ -22,26 +22,28 @@ Backgrounds = bool | Callable[[int], bool]
 def composite(
     frames: Iterable[Masked], model: Model, config: Config, backgrounds: Backgrounds, new_footage: bool, map: Map = map
 ) -> Iterator[Separation]:
-    """Paint what lies behind each mask. `new_footage` is any but the clip that the model was learnt from."""
-    poses = [np.stack([sample.scene_from_frame for sample in samples]) for samples in model.samples]
-    decoded = lru_cache(16)(Sample.full)
+    """Paint what lies behind each mask. `new_footage` is any but the clip that the model was learnt from.
 
-    def background(frame: Masked) -> np.ndarray:
-        view, pose = frame.tracked.view, frame.tracked.pose
-        if not pose.recognised or pose.scene_from_frame is None:
-            return view.full
-        if config.foreground.method == "threshold" and frame.projection is not None:
+    All the backgrounds of that clip are filled along the flow. Those of a few frames, or of a stream that must not
+    wait for later frames, come from the atlas.
+    """
+    remover, projecting = Remover(model, new_footage), config.foreground.method == "threshold"
+
+    def background(frame: Masked) -> np.ndarray | None:
+        if not (backgrounds(frame.tracked.view.index) if callable(backgrounds) else backgrounds):
+            return None
+        if projecting and frame.projection is not None:
             return resize(frame.projection, frame.mask.shape)
-        time = None if new_footage else view.index
-        samples = nearby(model.samples[pose.scene], poses[pose.scene], pose.scene_from_frame, view.shape, time)
-        scene_from_pixels = pose.scene_from_frame @ resizing(frame.mask.shape, view.shape)
-        return clean_plate(view.full, frame.mask, scene_from_pixels, samples, decoded, pose.error or 0.0)
+        return remover.from_atlas(frame)
 
-    def separation(frame: Masked) -> Separation:
+    def separation(frame: Masked, background: np.ndarray | None) -> Separation:
         view = frame.tracked.view
-        wanted = backgrounds(view.index) if callable(backgrounds) else backgrounds
         resizings = resizing(view.full.shape, view.shape), resizing(model.size, model.shape)
         pose = as_pose(frame.tracked.pose, frame.previous, *resizings)
-        return Separation(view.full, frame.mask, background(frame) if wanted else None, pose, frame.objects, frame.kept)
+        return Separation(view.full, frame.mask, background, pose, frame.objects, frame.kept)
 
-    return map(separation, frames) if backgrounds else (separation(frame) for frame in frames)
+    if not backgrounds:
+        return (separation(frame, None) for frame in frames)
+    if callable(backgrounds) or new_footage or projecting:
+        return map(lambda frame: separation(frame, background(frame)), frames)
+    return starmap(separation, remover.along_flow(frames, map))

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from japols_jax import Config, InputError, fit, load, override, panoramas, render, save, separate
+from japols_jax import Config, InputError, fit, load, override, panoramas, render, run, save, separate
 from japols_jax.geometry.homography import corners, transform_points
 from japols_jax.metrics import count, mask_scores
 
@@ -70,6 +70,25 @@ def test_a_saved_model_separates_as_the_original_and_its_bytes_repeat(tmp_path):
     for ours, theirs in zip(*(separate(each, clip.frames[1::2]) for each in (model, loaded)), strict=True):
         assert (ours.mask != theirs.mask).mean() < 0.002
         assert np.abs(ours.background.astype(int) - theirs.background).mean() < 0.5
+
+
+@pytest.mark.parametrize("marked", ["walking", "standing"])
+def test_the_file_shows_nobody(marked, tmp_path):
+    """One who stands still throughout is all that the samples and the charts have ever seen of that place."""
+    clip = render("still", frames=16, shape=(180, 320))
+    frames, masks = clip.frames.copy(), None
+    if marked == "standing":
+        masks = clip.masks.copy()
+        frames[:, 20:50, 30:60], masks[:, 20:50, 30:60] = (255, 0, 255), True
+    save(run(frames, masks=masks, backgrounds=False)[0], tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert model.backgrounds_only and not load(VERSION_1).backgrounds_only
+    for sample in model.samples[0]:
+        where = clip.masks[sample.index]
+        assert np.median(np.abs(sample.full().astype(int) - frames[sample.index])[where].max(-1)) > 40
+    chart = {name: np.asarray(part) for name, part in model.atlas.charts[0].subspaces.items()}
+    for picture in [chart["mean_image"], chart["means"], *(sample.full() for sample in model.samples[0])]:
+        assert np.abs(picture.reshape(-1, 3).astype(int) - (255, 0, 255)).max(-1).min() > 80
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path):

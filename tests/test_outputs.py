@@ -103,8 +103,8 @@ def test_videos_show_what_their_words_say(out, truth):
     )
     assert abs(clean - plates)[masks].mean() < 0.25 * abs(clean - frames)[masks].mean()
     assert abs(overlay - frames)[masks].mean() > 4 * abs(overlay - frames)[~masks].mean()
-    assert abs(cutout[..., 3] - 255 * masks).max() <= 1
-    assert abs(cutout[..., :3] - frames)[masks].mean() < 4
+    assert ((cutout[..., 3] > 127) != masks).sum() < 0.1 * masks.sum() and len(np.unique(cutout[..., 3])) > 50
+    assert abs(cutout[..., :3] - frames)[cutout[..., 3] > 250].mean() < 4
 
 
 def test_a_locked_video_stands_still(out, truth):

@@ -43,7 +43,7 @@ def test_masks_and_backgrounds_match_the_truth(kind):
     compared = zip((result.background for result in results), clip.clean, clip.masks, strict=True)
     assert background_scores(list(compared)[15:25] if kind == "follow" else compared)["psnr_hidden"] > 27
     for result in results:
-        far = cv2.dilate(result.mask.view(np.uint8), np.ones((37, 37), np.uint8)) == 0
+        far = cv2.dilate(result.mask.view(np.uint8), np.ones((71, 71), np.uint8)) == 0
         np.testing.assert_array_equal(result.background[far], result.frame[far])
 
 

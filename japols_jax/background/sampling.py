@@ -91,9 +91,13 @@ class Sampler:
 
     def _keep(self, frame: MotionFeatures) -> Kept:
         view = frame.tracked.view
-        options = [cv2.IMWRITE_JPEG_QUALITY, 96, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
-        jpeg = cv2.imencode(".jpg", cv2.cvtColor(view.full, cv2.COLOR_RGB2BGR), options)[1]
-        return Kept(view.index, *map(self._store, (view.colour, jpeg, view.usable, frame.channels)))
+        return Kept(view.index, *map(self._store, (view.colour, as_jpeg(view.full), view.usable, frame.channels)))
+
+
+def as_jpeg(full: np.ndarray) -> np.ndarray:
+    """The bytes in which a sample keeps its RGB frame."""
+    options = [cv2.IMWRITE_JPEG_QUALITY, 96, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    return cv2.imencode(".jpg", cv2.cvtColor(full, cv2.COLOR_RGB2BGR), options)[1]
 
 
 def _resting(before: FramePose | None, pose: FramePose, shape: Shape) -> bool:

@@ -62,6 +62,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_results(run, RUN_WORDS, RUN_DEFAULT)
     _add_settings(run)
     _add_footage(run)
+    run.add_argument("--masks", type=_path, metavar="DIR", help="your own masks, one image for each frame")
     joining.add_arguments(run)
 
     fit = command("fit", "INPUT --out MODEL [options]")

@@ -23,6 +23,7 @@ from japols_jax.config import PRESETS, Config, override
 from japols_jax.errors import InputError
 from japols_jax.media import summary
 from japols_jax.media.folder import check_model_path, listed, output_folder
+from japols_jax.media.given_masks import MaskFolder
 from japols_jax.media.outputs import Outputs
 from japols_jax.media.pictures import write_png
 from japols_jax.media.reading import Clip, read_clip, read_mask
@@ -35,17 +36,20 @@ DEMO_FRAMES, DEMO_SHAPE = 48, (270, 480)
 
 
 def run(args: Namespace) -> int:
+    if args.masks and batch.is_batch(args):
+        raise InputError("--masks belongs to one clip: give a single INPUT")
     return _each(args, partial(_run, _config(args)))
 
 
 def _run(config: Config, args: Namespace) -> int:
     stages = Stages()
     clip, ignore = _footage(args)
+    masks = MaskFolder(args.masks, clip) if args.masks else None
     if not is_first(args):
-        _separate_block(args.out, args, clip, ignore, config, stages)
+        _separate_block(args.out, args, clip, ignore, config, stages, masks)
         return DONE
     with _folder(args, clip) as folder:
-        outputs = (_separate_block if args.process else _separate)(folder, args, clip, ignore, config, stages)
+        outputs = (_separate_block if args.process else _separate)(folder, args, clip, ignore, config, stages, masks)
     return _conclude(args, clip, outputs, stages)
 
 
@@ -181,13 +185,21 @@ def demo(args: Namespace) -> int:
 
 
 def _separate(
-    folder: Path, args: Namespace, clip: Clip, ignore: np.ndarray | None, config: Config, stages: Stages
+    folder: Path,
+    args: Namespace,
+    clip: Clip,
+    ignore: np.ndarray | None,
+    config: Config,
+    stages: Stages,
+    masks: MaskFolder | None = None,
 ) -> Outputs:
     use_compilation_cache()
     from japols_jax import pipeline
 
     outputs = _outputs(folder, args, clip, config, stages)
-    model, separations = pipeline.run(clip, config, ignore=ignore, progress=stages, **_wanted(args, outputs))
+    model, separations = pipeline.run(
+        clip, config, ignore=ignore, masks=masks, progress=stages, **_wanted(args, outputs)
+    )
     outputs.warnings += model.warnings
     outputs.add_separations(separations)
     outputs.finish(pipeline.panoramas(model, args.projection), args.lock, **steadying(args))
@@ -195,14 +207,22 @@ def _separate(
 
 
 def _separate_block(
-    folder: Path, args: Namespace, clip: Clip, ignore: np.ndarray | None, config: Config, stages: Stages
+    folder: Path,
+    args: Namespace,
+    clip: Clip,
+    ignore: np.ndarray | None,
+    config: Config,
+    stages: Stages,
+    masks: MaskFolder | None,
 ) -> Outputs:
     """`_separate` as one of several processes. All write in the first one's `folder`, and it does the rest."""
     from japols_jax import cluster, pipeline
 
     folder = cluster.shared_folder(args.out, folder)
     outputs = _outputs(folder, args, clip, config, stages)
-    model, own = pipeline.run(clip, config, ignore=ignore, split=True, progress=stages, **_wanted(args, outputs))
+    model, own = pipeline.run(
+        clip, config, ignore=ignore, masks=masks, split=True, progress=stages, **_wanted(args, outputs)
+    )
     blocks = cluster.gather(outputs.write_block(own, cluster.block(len(clip.records))))
     if is_first(args):
         outputs.warnings += model.warnings
@@ -246,7 +266,7 @@ def _footage(args: Namespace, stop: live.Stop | None = None) -> tuple[Clip, np.n
 
 
 def _inputs(args: Namespace) -> list[Path]:
-    return [path for name in ("input", "ignore", "model", "weights") if (path := getattr(args, name, None))]
+    return [path for name in ("input", "ignore", "masks", "model", "weights") if (path := getattr(args, name, None))]
 
 
 def _folder(args: Namespace, clip: Clip) -> AbstractContextManager[Path]:

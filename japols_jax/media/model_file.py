@@ -23,6 +23,7 @@ from japols_jax.imaging.resampling import resize
 from japols_jax.media.archive import MANIFEST, Reader, Writer, writing
 from japols_jax.media.clip import MAX_PIXELS, MAX_SIDE, SIZE_LIMIT
 from japols_jax.model import Atlas, Chart, Model, Regressor, Sample
+from japols_jax.rendering.scrubbing import scrubbed
 from japols_jax.runtime.spill import Spilled, SpillFile
 
 FORMAT, VERSION = "japols model", 1
@@ -37,7 +38,11 @@ _DAMAGE = (
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write the model to one file, which appears whole or not at all. Equal models give equal bytes."""
+    """Write the model, with its foreground painted out, to one file, which appears whole or not at all.
+
+    Equal models give equal bytes.
+    """
+    model = scrubbed(model, SpillFile().put)
     with writing(path) as archive:
         archive.manifest(_manifest(model))
         archive.array("overlay", model.overlay)
@@ -111,6 +116,7 @@ def _manifest(model: Model) -> dict[str, Any]:
             for chart in model.atlas.charts
         ],
         "regressor": regressor,
+        "backgrounds_only": model.backgrounds_only,
     }
 
 
@@ -139,6 +145,7 @@ def _model(reader: Reader, manifest: dict[str, Any]) -> Model:
         paths=[reader.array(f"paths/{scene}", np.float64, (None, 3, 3)) for scene in scenes],
         overlay=reader.array("overlay", np.uint8, shape),
         regressor=manifest["regressor"] and _regressor(reader, manifest["regressor"], len(scenes)),
+        backgrounds_only=manifest.get("backgrounds_only") is True,
     )
 
 

@@ -23,6 +23,7 @@ from japols_jax.media.transforms import Picture, write_transforms
 from japols_jax.media.words import FILES
 from japols_jax.progress import Progress, silent
 from japols_jax.rendering.action import Cutouts, action_picture, with_objects_once
+from japols_jax.rendering.matting import matte
 from japols_jax.rendering.stabilising import describe_crop, steadied, steady_views
 from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.runtime.spill import SpillFile, SpillList
@@ -39,9 +40,13 @@ _PICTURES: dict[str, Callable[[Separation], np.ndarray]] = {
     "background": lambda result: np.asarray(result.background),
     "overlay": lambda result: overlay(result.frame, result.objects),
     "objects": label_image,
-    "clean": lambda result: pictures.clean(result.frame, result.mask, np.asarray(result.background)),
-    "cutout": lambda result: pictures.cutout(result.frame, result.mask),
+    "clean": lambda result: np.asarray(result.background),
+    "cutout": lambda result: matte(result.frame, result.mask, np.asarray(result.background)),
 }
+_PROJECTED = _PICTURES | {
+    "clean": lambda result: pictures.clean(result.frame, result.mask, np.asarray(result.background))
+}
+_NEED_BACKGROUNDS = {"background", "clean", "cutout"}
 
 
 class Outputs:
@@ -62,6 +67,7 @@ class Outputs:
     ):
         self._folder, self._words, self._clip, self._progress = folder, set(words), clip, progress
         self._report = Report(about, clip.expected) if "report" in words else None
+        self._makers = _PROJECTED if about.settings.get("foreground.method") == "threshold" else _PICTURES
         self._table = TrackTable() if "tracks" in words else None
         self._kept = Cutouts(SpillFile().put) if about.chosen and self.mosaic else None
         self.objects = 0
@@ -99,7 +105,7 @@ class Outputs:
     @property
     def backgrounds(self) -> bool | Callable[[int], bool]:
         """Which frames need a background: all, none, or those whose position the report samples."""
-        if self._words & {"background", "clean"}:
+        if self._words & _NEED_BACKGROUNDS:
             return True
         return self._report.wants if self._report else False
 
@@ -124,7 +130,7 @@ class Outputs:
         def pictured(frame: tuple[int, Separation]) -> tuple[int, Separation, dict[str, np.ndarray]]:
             for word in self._words & _BY_FRAME:
                 self.failures.attempt(word, self._write_files, *frame, [word])
-            return *frame, {word: self.failures.attempt(word, _PICTURES[word], frame[1]) for word in filmed}
+            return *frame, {word: self.failures.attempt(word, self._makers[word], frame[1]) for word in filmed}
 
         with ExitStack() as stack:
             videos = {word: stack.enter_context(self.failures.writer(word, self._video(word))) for word in filmed}
@@ -193,7 +199,7 @@ class Outputs:
 
     def _read_back(self, position: int, frame: np.ndarray, pose: Pose) -> Separation:
         mask, background = (self._file(word, self._clip.records[position]) for word in ("masks", "background"))
-        wanted = "clean" in self._words or (self._report and self._report.wants(position))
+        wanted = self._words & _NEED_BACKGROUNDS or (self._report and self._report.wants(position))
         objects, kept = read_objects(self._folder / _PASSED / f"{position}.json")
         return Separation(frame, _read(mask)[..., 0] > 0, _read(background) if wanted else None, pose, objects, kept)
 

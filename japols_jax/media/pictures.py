@@ -25,12 +25,10 @@ def write_png(path: Path, image: np.ndarray) -> None:
 
 
 def clean(frame: np.ndarray, mask: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """The background under the mask and a thin rim around it, and the frame's own pixels everywhere else."""
+    """The background under the mask and a thin rim around it, and the frame's own pixels everywhere else.
+
+    This is for the paper's background, which is a projection all over.
+    """
     # An object's blurred edge lies just outside its mask, and would stay behind as an outline.
     side = 2 * round(RIM * min(mask.shape)) + 1
     return cv2.copyTo(background, cv2.dilate(mask.astype(np.uint8), np.ones((side, side), np.uint8)), frame.copy())
-
-
-def cutout(frame: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """RGBA: the foreground opaque, the rest transparent black."""
-    return cv2.copyTo(cv2.cvtColor(frame, cv2.COLOR_RGB2RGBA), mask.astype(np.uint8))

@@ -1,23 +1,66 @@
-"""A frame's clean plate, painted from a scene's samples."""
+"""Filling a frame's holes from a scene's samples, by the camera's homographies alone."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from japols_jax.geometry.homography import Shape, coverage, magnification, translation
-from japols_jax.imaging.resampling import resize
-from japols_jax.model import Sample
-from japols_jax.rendering.compositing import CELL, DOUBTS, Painting, cells, fill
-from japols_jax.rendering.surfaces import Plane
+from japols_jax.geometry.homography import Shape, coverage, magnification, resizing, translation
+from japols_jax.geometry.projections import Plane
+from japols_jax.imaging.resampling import resample, resize
+from japols_jax.model import OVERRULED, Sample
+from japols_jax.rendering.blending import RING, levelled, matched, paste
+from japols_jax.rendering.compositing import CELL, DOUBTS, Painting, cells
+from japols_jax.rendering.holes import Plate, grid_of, on_grid, widened, with_clear
+from japols_jax.tracking.poses import Tracked
 
 MOST_CANDIDATES = 40
-WIDE_RIM = 7
-SURROUNDINGS = 5
-"""Cells round an object whose exposure the patch behind it is matched to."""
 
 
-def nearby(
+class Samples:
+    """Each scene's samples, as they bear on a frame. `new_footage` is any but the clip that they are from.
+
+    Those within `beyond` frames of a frame of that clip are passed over.
+    """
+
+    def __init__(self, scenes: Sequence[Sequence[Sample]], new_footage: bool) -> None:
+        self._scenes, self._new_footage = scenes, new_footage
+        self._poses = [np.array([sample.scene_from_frame for sample in samples]) for samples in scenes]
+        self._full, self._cells = lru_cache(16)(Sample.full), lru_cache(64)(_cells)
+
+    def references(self, frame: Tracked, count: int, beyond: int) -> list[np.ndarray]:
+        """Up to `count` samples on the frame's grid, as `with_clear` gives them."""
+        found, grid = self._near(frame, beyond), grid_of(frame.view.shape)
+        references = []
+        # Not neighbours in time, in all of which a shadow would lie alike.
+        for sample in found[:: int(np.clip(len(found) // count, 1, 3))][:count]:
+            own, sample_from_scene = self._cells(sample), np.linalg.inv(sample.scene_from_frame)
+            matrix = resizing(sample.shape, own.shape) @ sample_from_scene @ _scene_from(frame, grid)
+            references.append(resample(own, matrix, grid, extend=False))
+        return references
+
+    def paint(self, frame: Tracked, plate: Plate, beyond: int = 0) -> None:
+        """Fill what the samples show of the plate's hole, in place."""
+        if plate.hole.any() and (found := self._near(frame, beyond)):
+            _paint(plate, _scene_from(frame, plate.full.shape), found, self._full, frame.pose.error or 0.0)
+
+    def _near(self, frame: Tracked, beyond: int) -> list[Sample]:
+        view, pose = frame.view, frame.pose
+        if not pose.recognised or pose.scene_from_frame is None:
+            return []
+        time = None if self._new_footage else view.index
+        found = _nearby(self._scenes[pose.scene], self._poses[pose.scene], pose.scene_from_frame, view.shape, time)
+        return [sample for sample in found if time is None or abs(sample.index - time) > beyond][:MOST_CANDIDATES]
+
+
+def _scene_from(frame: Tracked, shape: tuple[int, ...]) -> np.ndarray:
+    """From the pixels of the frame at that `shape`."""
+    return np.asarray(frame.pose.scene_from_frame) @ resizing(shape, frame.view.shape)
+
+
+def _nearby(
     samples: Sequence[Sample], poses: np.ndarray, scene_from_frame: np.ndarray, shape: Shape, time: int | None
 ) -> list[Sample]:
     """The samples that see part of a frame, best first: not enlarged, and near in `time` or, without one, in place."""
@@ -28,46 +71,36 @@ def nearby(
     close, shared = close[shared > 0.1], shared[shared > 0.1]
     apart = 50 * (1 - shared) if time is None else np.abs([samples[index].index - time for index in close.tolist()])
     cost = (apart + 5) / np.minimum(zoom[close], 1) ** 4
-    return [samples[index] for index in close[np.argsort(cost)[:MOST_CANDIDATES]]]
+    return [samples[index] for index in close[np.argsort(cost)]]
 
 
-def clean_plate(
-    frame: np.ndarray,
-    mask: np.ndarray,
+def _cells(sample: Sample) -> np.ndarray:
+    return with_clear(np.asarray(sample.colour), on_grid(~np.asarray(sample.background), grid_of(sample.shape)))
+
+
+def as_whole(sample: Sample) -> Sample:
+    """A sample whose foreground has been painted out, to be read everywhere."""
+    shape = sample.background.shape
+    return replace(sample, background=np.broadcast_to(True, shape), doubt=np.broadcast_to(np.float16(0), shape))
+
+
+def _paint(
+    plate: Plate,
     scene_from_pixels: np.ndarray,
     samples: Sequence[Sample],
     full: Callable[[Sample], np.ndarray],
     error: float,
-) -> np.ndarray:
-    """`frame` with what `mask` marks, and a soft rim round it, replaced by what the samples show there.
-
-    `error` is that of the frame's alignment, in working pixels.
-    """
-    plate, rim = frame.copy(), max(round(min(mask.shape) / 120), 2)
-    covered = mask * np.uint8(255)
+) -> None:
+    """Fill what the samples show of the plate's hole, in place. `error` is the alignment's, in working pixels."""
     # Many faint layers average the noise away. They would blur what is not well aligned, and be slow on large holes.
-    opacity = float(np.clip(max(2 * error, 15 * np.count_nonzero(mask) / mask.size), 0.22, 1))
-    # A wide rim also removes faint limbs that the mask missed, but would tear the picture where there is parallax.
-    reach = round(rim * np.interp(error, (0.2, 0.5), (WIDE_RIM, 2)))
-    for left, top, width, height in _boxes(covered, reach + SURROUNDINGS * CELL):
-        box = np.s_[top : top + height, left : left + width]
-        alpha = cv2.blur(cv2.dilate(covered[box], np.ones((2 * reach + 1,) * 2, np.uint8)), (2 * rim + 1,) * 2)
-        plane, share = Plane(alpha.shape, scene_from_pixels @ translation(left, top)), alpha / np.float32(255)
-        behind = _behind(frame[box], alpha, opacity, plane, samples, full)
-        plate[box] = cv2.blendLinear(behind, plate[box], share, 1 - share)
-    return plate
-
-
-def _boxes(covered: np.ndarray, margin: int) -> list[np.ndarray]:
-    """(left, top, width, height) round each group of objects, with a margin; round all if the groups are many."""
-    reach = 2 * -(-margin // CELL) + 1
-    near = cv2.dilate(
-        cv2.dilate(covered, np.ones((CELL, CELL), np.uint8))[CELL // 2 :: CELL, CELL // 2 :: CELL],
-        np.ones((reach, reach), np.uint8),
-    )
-    boxes = cv2.connectedComponentsWithStats(near)[2][1:, :4]
-    boxes = CELL * (boxes if len(boxes) <= 3 else np.array([cv2.boundingRect(near)]))
-    return list(boxes + np.array([0, 0, CELL, CELL]))
+    opacity = float(np.clip(max(2 * error, 10 * plate.hole.mean()), 0.22, 1))
+    for region in plate.regions():
+        rows, columns = region.pixels
+        plane = Plane(region.shape, scene_from_pixels @ translation(columns.start, rows.start))
+        wanted = region.enlarged(widened(plate.hole[region.cells], RING) * 255)
+        patch, weight = _behind(plate.full[region.pixels], wanted, opacity, plane, samples, full)
+        painted = cv2.erode((region.reduced(weight) > 0.1).view(np.uint8), None)
+        paste(plate, region, matched(plate, region, levelled(plate, region, patch, painted), painted), painted)
 
 
 def _behind(
@@ -77,13 +110,13 @@ def _behind(
     plane: Plane,
     samples: Sequence[Sample],
     full: Callable[[Sample], np.ndarray],
-) -> np.ndarray:
-    """What the samples show of the `patch` where `alpha` is not zero, or a guess where none does."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """What the samples show of the `patch` where `alpha` is not zero, and with what weight."""
     grid = cells(alpha.shape)
     padding = (0, grid[0] * CELL - alpha.shape[0], 0, grid[1] * CELL - alpha.shape[1], cv2.BORDER_REPLICATE)
     hole, surround = (resize(cv2.copyMakeBorder(image, *padding), grid) for image in (alpha, patch))
     painting, layers = Painting(plane, full, surround, cv2.dilate(hole, None) > 0), 0
-    for doubt in DOUBTS:
+    for doubt in np.minimum(DOUBTS, 0.9 * OVERRULED).tolist():
         for sample in samples:
             if painting.open.max() < 0.2:
                 break
@@ -93,9 +126,4 @@ def _behind(
             if layers * opacity >= 1.7:
                 painting.open[painting.open < 0.7] = 0
         painting.open[painting.open < 0.8] = 0
-    behind, weight = painting.result()
-    seen = np.minimum(weight * 10, 1)
-    if seen[alpha > 0].min(initial=1) == 1:
-        return behind
-    guess = fill(cv2.copyTo(behind, alpha, patch.copy()), (seen == 1) | (alpha == 0))
-    return cv2.blendLinear(behind, guess, seen, 1 - seen)
+    return painting.result()

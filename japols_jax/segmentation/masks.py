@@ -47,6 +47,8 @@ class Masked:
     """What `mask` is made of, once objects have been tracked."""
     kept: tuple[TrackedObject, ...] = ()
     """The objects that the user chose to leave in the picture. They are not in `mask`."""
+    unmarked: np.ndarray | None = None
+    """(h, w) bool: the movers that the user's own mask leaves out. None unless `mask` is the user's."""
 
 
 def make_masks(frames: Iterable[Segmented], config: ForegroundConfig, map: Map = map) -> Iterator[Masked]:

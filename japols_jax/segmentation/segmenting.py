@@ -14,7 +14,7 @@ from japols_jax.config import Config
 from japols_jax.imaging.contrast import contrast_gain
 from japols_jax.imaging.resampling import resize
 from japols_jax.imaging.views import View
-from japols_jax.model import Sample
+from japols_jax.model import OVERRULED, Sample
 from japols_jax.motion.features import MotionFeatures, moving_share
 from japols_jax.segmentation.network import Weights
 from japols_jax.segmentation.step import CERTAIN, Frames, foreground_logits, network_logits
@@ -121,15 +121,23 @@ def complete_mover(sample: Candidate, weights: Weights, overlay: np.ndarray, sto
     return replace(sample, moving=store(np.maximum(sample.moving, covered)))
 
 
-def finish_sample(sample: Candidate, segmented: Segmented, store: Store = in_memory) -> Sample:
-    """The sample with its background marked by all the evidence, where the survey had only motion to go on."""
+def finish_sample(
+    sample: Candidate, segmented: Segmented, store: Store = in_memory, given: np.ndarray | None = None
+) -> Sample:
+    """The sample with its background marked by all the evidence, where the survey had only motion to go on.
+
+    The cells of a mask that the user has `given` replace those that were found.
+    """
     tracked, logits, prediction = segmented.frame.tracked, segmented.logits, segmented.prediction
     assert logits is not None and prediction is not None and tracked.pose.scene_from_frame is not None
     coarse = sample.moving.shape
-    background = (resize((logits > -1) * np.uint8(255), coarse) == 0) & np.asarray(sample.usable)
+    found = resize((logits > -1) * np.uint8(255), coarse) > 0
+    background = ~(found if given is None else given) & np.asarray(sample.usable)
     unlike = resize(cv2.cvtColor(cv2.absdiff(tracked.view.colour, prediction.background), cv2.COLOR_RGB2GRAY), coarse)
     doubt = np.maximum(unlike / (12 + prediction.noise / 2), 2 * moving_share(segmented.frame.channels))
     doubt += np.maximum(resize(logits, coarse) + 4, 0) / 2
+    if given is not None:
+        doubt[found] = OVERRULED
     return Sample(
         sample.frame.index,
         sample.scene,

@@ -77,10 +77,12 @@ class SetAside:
     foreground: Foreground
     mask: Stored
     projection: Stored | None
+    unmarked: Stored | None = None
 
     def restore(self, view: View) -> Masked:
-        projection = None if self.projection is None else np.asarray(self.projection)
-        return Masked(Tracked(view, self.foreground.pose), self.previous, np.asarray(self.mask), None, projection)
+        projection, unmarked = (None if part is None else np.asarray(part) for part in (self.projection, self.unmarked))
+        tracked = Tracked(view, self.foreground.pose)
+        return Masked(tracked, self.previous, np.asarray(self.mask), None, projection, unmarked=unmarked)
 
 
 def set_aside(frames: Iterable[Masked], config: ForegroundConfig, store: Store = in_memory) -> list[SetAside]:
@@ -91,7 +93,9 @@ def set_aside(frames: Iterable[Masked], config: ForegroundConfig, store: Store =
         found = replace(found, planes=RunLengths.of(np.asarray(found.planes), store))
         # Only the paper's method takes it for the clean background.
         projection = store(frame.projection) if config.method == "threshold" and frame.projection is not None else None
-        return SetAside(frame.tracked.view.index, frame.previous, found, RunLengths.of(frame.mask, store), projection)
+        unmarked = None if frame.unmarked is None else RunLengths.of(frame.unmarked, store)
+        mask = RunLengths.of(frame.mask, store)
+        return SetAside(frame.tracked.view.index, frame.previous, found, mask, projection, unmarked)
 
     return [one(frame) for frame in frames]
 

@@ -1,0 +1,70 @@
+"""Marking what is to go from a frame: its objects, their effects, and a margin for what the mask may have missed."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from japols_jax.geometry.homography import Shape
+from japols_jax.rendering.effects import find_effects
+from japols_jax.rendering.holes import DOUBTFUL, Plate, grid_of, on_grid, shows, widened, with_clear
+from japols_jax.segmentation.masks import Masked
+from japols_jax.tracking.overlays import shown
+
+BELOW = 8
+"""The cells by which the margin reaches down: what a mask misses is mostly feet, which stand still at each step."""
+
+
+def mark_objects(frame: Masked, overlay: np.ndarray) -> Plate:
+    """The frame with a hole for its mask and a thin rim. What stays in it but is no scenery is hidden too."""
+    view = frame.tracked.view
+    grid = grid_of(view.shape)
+    objects, fixed = on_grid(frame.mask, grid), on_grid((view.usable == 0) | shown(overlay, view.grey), grid)
+    hole = objects | (widened(objects) > fixed)
+    return Plate(view.full, with_clear(view.colour, hole | fixed | _staying(frame, grid)), hole)
+
+
+def mark_effects(frame: Masked, plate: Plate, references: Sequence[np.ndarray]) -> Plate:
+    """The plate with the objects' effects added to its hole. Those that are nearer to an object that stays, stay."""
+    staying = _staying(frame, plate.hole.shape)
+    effects = leaving = find_effects(plate.cells, plate.hole | staying, references)
+    if staying.any():
+        distances = [cv2.distanceTransform(1 - cells, cv2.DIST_L2, 3) for cells in (plate.hole, staying)]
+        leaving = effects & (distances[0] < distances[1]) & plate.hole.any()
+    hidden = (1 - shows(plate.cells)) | widened(effects)
+    return Plate(plate.full, with_clear(frame.tracked.view.colour, hidden), plate.hole | widened(leaving))
+
+
+def mark_margin(frame: Masked, plate: Plate, rigid: float) -> Plate:
+    """The plate with a margin round the mask, which is replaced if it can be, and which others read only if they must.
+
+    The margin is wider the more `rigid`, from 0 to 1, the scene is: under parallax it would tear the picture. A mask
+    that the user gave is taken at its word.
+    """
+    hole, cells = plate.hole, plate.cells.copy()
+    if frame.unmarked is None:
+        side, objects = 2 + round(3 * rigid), on_grid(frame.mask, hole.shape)
+        margin = cv2.dilate(objects, np.ones((side + BELOW + 2, 2 * side + 1), np.uint8), anchor=(side, BELOW + 1))
+        hole = hole | (margin & shows(cells))
+    alpha, near = cells[..., 3], widened(hole) > 0
+    alpha[near] = np.minimum(alpha[near], DOUBTFUL)
+    return Plate(plate.full, cells, hole)
+
+
+def with_kept(frame: Masked, plate: Plate) -> np.ndarray:
+    """The plate's pixels, and the frame's own on the objects that are kept."""
+    result = plate.full.copy() if frame.kept else plate.full
+    for kept in frame.kept:
+        result[kept.slices][kept.mask] = frame.tracked.view.full[kept.slices][kept.mask]
+    return result
+
+
+def _staying(frame: Masked, grid: Shape) -> np.ndarray:
+    """The cells of the movers that are not to be removed."""
+    cells = np.zeros(grid, np.uint8) if frame.unmarked is None else on_grid(frame.unmarked, grid)
+    if frame.kept:
+        mask = np.zeros(frame.mask.shape, bool)
+        for kept in frame.kept:
+            mask[kept.slices] |= kept.mask
+        cells = cells | on_grid(mask, grid)
+    return widened(cells)
