@@ -56,3 +56,13 @@ def test_a_pose_that_the_border_cuts_is_skipped():
 def test_an_object_that_stands_still_is_kept_once_and_none_leave_the_panorama_as_it_is():
     assert len(filmed([{1: (150 - 5 * time, 30)} for time in range(25)])) == 1
     np.testing.assert_array_equal(action_picture(GREY, [], lambda _: (0, 0, 0)), GREY.image)
+
+
+def test_a_pose_whose_mask_is_in_pieces_is_skipped():
+    cutouts, mask = Cutouts(), np.ones((40, 20), bool)
+    for x, shown in ((20, mask), (60, mask & (np.arange(40) // 4 != 5)[:, None]), (100, mask)):
+        frame = np.full((*SHAPE, 3), 100, np.uint8)
+        frame[30:70, x : x + 20] = COLOURS[1]
+        objects = (TrackedObject(1, 1, x, 30, shown),)
+        cutouts.add(Separation(frame, (frame != 100).any(-1), None, Pose(0, "ok", None, np.eye(3)), objects))
+    assert poses(action_picture(GREY, cutouts.found, lambda _: (100, 100, 100)), 1)[:, 0].tolist() == [20, 100]

@@ -34,7 +34,7 @@ class Cutout:
     """(h, w, 4) uint8 RGBA."""
     area: int
     whole: bool
-    """False where the frame's border cuts the object."""
+    """False where the frame's border cuts the object, or its mask is in pieces."""
 
 
 class Cutouts:
@@ -69,6 +69,8 @@ class Cutouts:
         pixels[..., 3] = 0
         pixels[top - box[0].start :, left - box[1].start :][:height, :width, 3][found.mask] = 255
         whole = min(left, top, result.mask.shape[1] - left - width, result.mask.shape[0] - top - height) > 1
+        pieces = cv2.connectedComponentsWithStats(found.mask.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
+        whole = whole and bool(pieces.max() > 0.9 * found.area)
         corner = box[1].start, box[0].start
         return Cutout(found.id, result.pose, found.centre, corner, self._store(pixels), found.area, whole)
 
@@ -101,15 +103,20 @@ def with_objects_once(panorama: Panorama, cutouts: Iterable[Cutout]) -> np.ndarr
 
 
 def _presentable(track: Sequence[Cutout]) -> Iterator[Cutout]:
-    """Those that the border does not cut, if there are any, and whose masks have lost no large part."""
-    track = [cutout for cutout in track if cutout.whole] or [max(track, key=lambda cutout: cutout.area)]
+    """Those that are whole, and not much smaller than those before and after; failing that, the largest."""
     areas = np.array([cutout.area for cutout in track])
-    return (cutout for at, cutout in enumerate(track) if cutout.area >= 0.8 * np.median(areas[max(at - 5, 0) : at + 6]))
+    usual = [np.percentile(areas[max(at - 6, 0) : at + 7], 75) for at in range(len(track))]
+    good = [cutout for cutout, area in zip(track, usual, strict=True) if cutout.whole and cutout.area >= 0.7 * area]
+    return iter(good or [track[int(areas.argmax())]])
 
 
 def _draw_path(image: np.ndarray, points: np.ndarray, colour: Sequence[int]) -> None:
     """It is broken where the points are unknown, and where they leap across a full turn's join."""
     joined = np.linalg.norm(np.diff(points, axis=0), axis=1) < max(image.shape) / 2
+    # A mask's centre jumps as limbs come and go.
+    for _ in range(3):
+        between = (points[:-2] + 2 * points[1:-1] + points[2:]) / 4
+        points[1:-1] = np.where((joined[:-1] & joined[1:])[:, None], between, points[1:-1])
     steps = np.stack([points[:-1], points[1:]], 1)[joined].clip(-1e6, 1e6)
     thickness = max(round(min(image.shape[:2]) / 300), 1)
     cv2.polylines(image, list(np.rint(16 * steps).astype(np.int32)), False, tuple(colour), thickness, cv2.LINE_AA, 4)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from japols_jax.geometry.boxes import Box, cover
-from japols_jax.geometry.homography import Shape, centre, rescaled, resizing, translation
+from japols_jax.geometry.homography import Shape, centre, corners, rescaled, resizing, transform_points, translation
 from japols_jax.geometry.projections import Projection, Surface
 from japols_jax.imaging.exposure import fading_gains
 from japols_jax.imaging.resampling import remap, resample, resize
@@ -102,7 +102,11 @@ def paint(
         image[box] = cv2.blendLinear(colours, image[box], weights, total[box])
         total[box] += weights
 
+    (first_x, first_y), (last_x, last_y) = transform_points(cells_from_pixels, corners(shape))[::2].tolist()
     for layer in mosaic.layers:
+        rows, columns = layer.box
+        if rows.stop < first_y or rows.start > last_y + 2 or columns.stop < first_x or columns.start > last_x + 2:
+            continue
         layer_from_pixels = translation(-layer.box[1].start, -layer.box[0].start) @ cells_from_pixels
         if parts := list(_parts(layer.weights > 0, layer_from_pixels, shape)):
             frame = _filtered(full(layer.sample), layer.scale / step)

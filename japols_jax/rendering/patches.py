@@ -50,7 +50,8 @@ def cell_size(samples: Sequence[Sample], layout: Layout, detail: float) -> float
     shape = samples[0].shape
     points = _outlines(samples, layout)
     areas = np.nan_to_num(np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)).prod(1)
-    typical = min(shape) * detail / LINES
+    # OpenCV warps no image with a side of 32,767 or more.
+    typical = max(min(shape) * detail / LINES, max(layout.surface.shape) / 30_000)
     return max(typical, np.sqrt(np.mean(areas) / MOST_PATCH_CELLS), np.sqrt(np.prod(layout.surface.shape) / MOST_CELLS))
 
 
