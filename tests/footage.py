@@ -39,8 +39,8 @@ def write_video(
     with av.open(f"file:{folder / name}", "w", options=muxer or {}) as container:
         settings = CODEC_OPTIONS.get(codec, {"qmax": "2", "qmin": "1"}) | (options or {})
         stream = container.add_stream(codec, rate, settings)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixels
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pixels
         colour = {}
         if pixels.startswith("yuv"):
             stream.codec_context.colorspace, stream.codec_context.color_range = MATRIX_CODES[matrix], 1 + full_range
@@ -121,7 +121,7 @@ def interlaced_video(frames, folder):
     graph.link_nodes(source, graph.add("setfield", "tff"), graph.add("buffersink")).configure()
     with av.open(f"file:{folder / 'camcorder.ts'}", "w") as container:
         stream = container.add_stream("libx264", RATE, CODEC_OPTIONS["libx264"] | options)
-        stream.height, stream.width, stream.pix_fmt = height, width, "yuv422p"
+        stream.codec_context.height, stream.codec_context.width, stream.codec_context.pix_fmt = height, width, "yuv422p"
         stream.codec_context.colorspace = MATRIX_CODES["ITU709"]
         for index, image in enumerate(woven(frames)):
             frame = av.VideoFrame.from_ndarray(image).reformat(format="yuv422p", dst_colorspace="ITU709")
@@ -152,7 +152,7 @@ def sound(container, seconds):
 
 def cover_art(container):
     stream = container.add_stream("png", RATE)
-    stream.height, stream.width, stream.pix_fmt = 600, 600, "rgb24"
+    stream.codec_context.height, stream.codec_context.width, stream.codec_context.pix_fmt = 600, 600, "rgb24"
     stream.disposition = av.stream.Disposition.attached_pic
     return stream.encode(av.VideoFrame.from_ndarray(np.zeros((600, 600, 3), np.uint8))) + stream.encode(None)
 

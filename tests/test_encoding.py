@@ -21,7 +21,12 @@ def test_video_suits_browsers_and_keeps_uneven_timing_and_colour(tmp_path):
     write(tmp_path / "a:b.mp4", times, shape=(49, 65))
     with av.open(tmp_path / "a:b.mp4") as container:
         stream, frames = container.streams.video[0], list(container.decode(video=0))
-        assert (stream.codec_context.name, stream.pix_fmt, stream.height, stream.width) == ("h264", "yuv420p", 50, 66)
+        assert (
+            stream.codec_context.name,
+            stream.codec_context.pix_fmt,
+            stream.codec_context.height,
+            stream.codec_context.width,
+        ) == ("h264", "yuv420p", 50, 66)
         assert container.duration / av.time_base == pytest.approx(0.94, abs=1e-3)
     np.testing.assert_allclose([frame.time for frame in frames], times - 7, atol=1e-4)
     assert np.abs(frames[-1].to_ndarray(format="rgb24") - np.array(COLOUR)).max() <= 4
@@ -39,7 +44,7 @@ def with_a_beep(path, codec, layout, picture_starts, sound_starts):
     """Two seconds of video, with a beep from 1.0 to 1.2 s after its first picture."""
     with av.open(path, "w") as container:
         video, audio = container.add_stream("mpeg4", 25), container.add_stream(codec, 44100, layout=layout)
-        video.height, video.width = 48, 64
+        video.codec_context.height, video.codec_context.width = 48, 64
         for index in range(50):
             frame = av.VideoFrame.from_ndarray(np.zeros((48, 64, 3), np.uint8), "rgb24")
             frame.pts = round(25 * picture_starts) + index
@@ -47,7 +52,7 @@ def with_a_beep(path, codec, layout, picture_starts, sound_starts):
         clock = np.arange(2 * 44100) / 44100 + sound_starts - picture_starts
         wave = 0.5 * np.sin(2 * np.pi * 1000 * clock) * (abs(clock - 1.1) < 0.1)
         for first in range(0, len(wave), 882):
-            samples = np.tile(wave[first : first + 882], (audio.channels, 1)).astype(np.float32)
+            samples = np.tile(wave[first : first + 882], (audio.codec_context.channels, 1)).astype(np.float32)
             frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
             frame.sample_rate, frame.pts = 44100, round(44100 * sound_starts) + first
             container.mux(audio.encode(frame))
@@ -86,7 +91,7 @@ def recording(
         video = container.add_stream(
             "libx264", 25, {"x264-params": f"keyint=50:scenecut=0{x264}", "preset": "veryfast"}
         )
-        video.height, video.width = 48, 64
+        video.codec_context.height, video.codec_context.width = 48, 64
         sounds = [container.add_stream(codec, 48000, layout=layout) for _ in range(tracks)]
         for index in range(round(25 * seconds)):
             on = beeps[0] <= index / 25 < beeps[1]
@@ -95,7 +100,7 @@ def recording(
             container.mux(video.encode(frame))
             for audio in sounds if sounding[0] <= index / 25 < sounding[1] else []:
                 wave = np.float32(0.5 * on) * np.sin(np.arange(1920, dtype=np.float32) * np.pi / 24)
-                frame = av.AudioFrame.from_ndarray(np.tile(wave, (audio.channels, 1)), "fltp", layout)
+                frame = av.AudioFrame.from_ndarray(np.tile(wave, (audio.codec_context.channels, 1)), "fltp", layout)
                 frame.sample_rate, frame.pts = 48000, 1920 * index
                 container.mux(audio.encode(frame))
         for stream in (video, *sounds):

@@ -2,14 +2,13 @@
 
 import json
 import os
-import traceback
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from japols_jax.cli.joining import FAILED, is_first
-from japols_jax.cli.terminal import BAD_INPUT, DAMAGED, DONE, complain, explain, say
+from japols_jax.cli.joining import is_first
+from japols_jax.cli.terminal import BAD_INPUT, DAMAGED, DONE, FAILED, explain, report, say
 from japols_jax.errors import InputError
 from japols_jax.media.folder import Job, listed, output_folder, read_job, write_job
 from japols_jax.media.index import INDEX, write_index
@@ -83,13 +82,8 @@ def _do(args: Namespace, work: Work) -> Job:
         job = Job(args.job, work(args), args.summary)
         write_job(args.out, job)
         return job
-    except (InputError, OSError) as error:
-        line = explain(error)
-        complain(line if str(args.input) in line else f"{args.input}: {line}")
-        return Job(args.job, BAD_INPUT, line)
     except Exception as error:
-        traceback.print_exc()
-        return Job(args.job, FAILED, f"{type(error).__name__}: {error}")
+        return Job(args.job, report(error, args.input), explain(error))
 
 
 def _earlier(args: Namespace) -> Job | None:

@@ -19,7 +19,7 @@ from japols_jax.cli.cache import use_compilation_cache
 from japols_jax.cli.joining import is_first, same_checkpoints
 from japols_jax.cli.rendering import steadying
 from japols_jax.cli.terminal import BAD_INPUT, DAMAGED, DONE, Stages, complain, say
-from japols_jax.config import PRESETS, Config, override
+from japols_jax.config import PRESETS, Config, check_learnable, override
 from japols_jax.errors import InputError
 from japols_jax.media import summary
 from japols_jax.media.folder import check_model_path, listed, output_folder
@@ -112,7 +112,7 @@ def _apply(load: Callable[[], Model], lines: TextIO | None, stop: live.Stop, arg
             **choosing.choice(args),
         )
         if clip.once:
-            results = live.while_there_is_room(results, folder, stop)
+            results = live.while_possible(results, folder, stop)
         outputs.add_separations(live.printed(results, clip, lines, stop) if lines else results)
         outputs.finish(pipeline.panoramas(model, args.projection), args.lock, **steadying(args))
     return _conclude(args, clip, outputs, stages)
@@ -239,7 +239,10 @@ def _config(args: Namespace, otherwise: Config | None = None) -> Config:
     fields = dict(args.set)
     if getattr(args, "sensitivity", None) is not None:
         fields["foreground.sensitivity"] = args.sensitivity
-    return override(otherwise if otherwise and not args.preset else PRESETS[args.preset], fields)
+    config = override(otherwise if otherwise and not args.preset else PRESETS[args.preset], fields)
+    if args.command != "apply":
+        check_learnable(config)
+    return config
 
 
 def _each(args: Namespace, work: batch.Work) -> int:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NoReturn
 
+from japols_jax.cli.terminal import FAILED
 from japols_jax.errors import InputError
 
-FAILED = 1
 START_SECONDS = 120
 SILENT_SECONDS = 20
 _LAST_SECONDS = 7 * 24 * 3600

@@ -13,11 +13,11 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from japols_jax.cli.terminal import BAD_INPUT, complain
+from japols_jax.cli.terminal import BAD_INPUT, complain, report
 from japols_jax.errors import InputError
 from japols_jax.media.reading import Clip, read_stream
 from japols_jax.media.transforms import frame_row
-from japols_jax.results import Separation
+from japols_jax.results import Separation, TrackedObject
 
 RESERVE_BYTES = 64 << 20
 """A stream is ended while the disk still has this much room, which finishing its outputs needs."""
@@ -58,13 +58,20 @@ def read_standard_input(picking: dict[str, Any], stop: Stop) -> Clip:
         raise
 
 
-def while_there_is_room(results: Iterable[Separation], folder: Path, stop: Stop) -> Iterator[Separation]:
-    """The same results. Sets `stop` when the disk that holds `folder` is nearly full."""
-    for result in results:
-        if not stop.is_set() and shutil.disk_usage(folder).free < RESERVE_BYTES:
-            complain("the disk is nearly full, so the stream was ended here; make room, or --save less")
-            stop.because(BAD_INPUT)
-        yield result
+def while_possible(results: Iterable[Separation], folder: Path, stop: Stop) -> Iterator[Separation]:
+    """The same results. A stream cannot be read again, so an error or a nearly full disk only ends it."""
+    begun = False
+    try:
+        for result in results:
+            if not stop.is_set() and shutil.disk_usage(folder).free < RESERVE_BYTES:
+                complain("the disk is nearly full, so the stream was ended here; make room, or --save less")
+                stop.because(BAD_INPUT)
+            begun = True
+            yield result
+    except Exception as error:
+        if not begun:
+            raise
+        stop.because(report(error))
 
 
 def printed(results: Iterable[Separation], clip: Clip, lines: TextIO, stop: Stop) -> Iterator[Separation]:
@@ -72,6 +79,7 @@ def printed(results: Iterable[Separation], clip: Clip, lines: TextIO, stop: Stop
     for position, result in enumerate(results):
         row = {"input": "-" if clip.once else str(clip.path), **frame_row(clip.records[position], result.pose)}
         row["foreground"] = round(np.count_nonzero(result.mask) / result.mask.size, 6)
+        row["objects"] = [_described(found) for found in result.objects]
         try:
             print(json.dumps(row, allow_nan=False), file=lines, flush=True)
         except BrokenPipeError:
@@ -79,3 +87,12 @@ def printed(results: Iterable[Separation], clip: Clip, lines: TextIO, stop: Stop
                 os.dup2(nowhere.fileno(), lines.fileno())
             stop.set()
         yield result
+
+
+def _described(found: TrackedObject) -> dict[str, object]:
+    return {
+        "id": int(found.id),
+        "confidence": round(float(found.confidence), 3),
+        "box": [int(value) for value in found.box],
+        "centre": found.centre.round(1).tolist(),
+    }

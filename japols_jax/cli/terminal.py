@@ -2,10 +2,13 @@
 
 import sys
 import time
+import traceback
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-DONE, BAD_INPUT, DAMAGED, INTERRUPTED = 0, 2, 3, 130
+from japols_jax.errors import InputError
+
+DONE, FAILED, BAD_INPUT, DAMAGED, INTERRUPTED = 0, 1, 2, 3, 130
 """Exit statuses."""
 
 
@@ -28,6 +31,16 @@ def explain(error: BaseException) -> str:
         return str(error)
     where = f" ({error.filename})" if error.filename else ""
     return f"{error.strerror or error}{where}: check the free space and the permissions, then run again"
+
+
+def report(error: Exception, subject: object = "") -> int:
+    """Print an error that the command will outlive, naming its `subject`, and return the status that it calls for."""
+    if not isinstance(error, InputError | OSError):
+        traceback.print_exception(error)
+        return FAILED
+    line = explain(error)
+    complain(line if str(subject) in line else f"{subject}: {line}")
+    return BAD_INPUT
 
 
 class Stages:

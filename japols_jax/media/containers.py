@@ -48,7 +48,9 @@ def picture_track(container: InputContainer, path: Path) -> av.VideoStream:
     tracks = [s for s in container.streams.video if s.codec_context and not s.disposition & flags.attached_pic]
     if not tracks:
         raise InputError(f"{path} has no video track that can be decoded; give a video or a folder of images")
-    stream = max(tracks, key=lambda s: (bool(s.disposition & flags.default), s.width * s.height))
+    stream = max(
+        tracks, key=lambda s: (bool(s.disposition & flags.default), s.codec_context.width * s.codec_context.height)
+    )
     stream.codec_context.options = dict(_DECODER_OPTIONS)
     return stream
 

@@ -56,7 +56,7 @@ class VideoClip(Clip):
         super().__init__(path, picked)
         with open_video(path) as container:
             stream = picture_track(container, path)
-            check_size(path, stream.height, stream.width)
+            check_size(path, stream.codec_context.height, stream.codec_context.width)
             self._period = frame_period(container, stream)
             self._cut_short = is_cut_short(path, container.format.name)
             count = stream.frames or round(duration(container, stream) / self._period)
@@ -99,7 +99,7 @@ class VideoClip(Clip):
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
         with open_video(self.path) as container:
             stream = picture_track(container, self.path)
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             yield from self._pictures(container, decode(container, stream, self._cut_short))
 
     def _pictures(self, container: InputContainer, slots: Iterator[Slot]) -> Iterator[tuple[Record, np.ndarray]]:

@@ -57,21 +57,21 @@ class _Pictures:
         # The faster of the two ProRes encoders refuses an odd width.
         codec, options = ("prores_ks" if shape[1] % 2 else "prores_aw", {}) if alpha else ("libx264", h264)
         stream = container.add_stream(codec, Fraction(rate).limit_denominator(1001) or Fraction(1, 1001), options)
-        stream.height, stream.width = shape if alpha else (side + side % 2 for side in shape)
-        stream.pix_fmt = "yuva444p10le" if alpha else "yuv420p"
         context = stream.codec_context
+        context.height, context.width = shape if alpha else (side + side % 2 for side in shape)
+        context.pix_fmt = "yuva444p10le" if alpha else "yuv420p"
         stream.time_base = context.time_base = TICK
         context.colorspace = context.color_primaries = context.color_trc = BT709
-        self._video = stream
+        self._video, self._context = stream, context
 
     def write(self, image: np.ndarray, seconds: float) -> tuple[float, float]:
         """Returns the times at which the video so far begins and ends."""
         if self._start is None:
             self._start = seconds
-        below, right = self._video.height - image.shape[0], self._video.width - image.shape[1]
+        below, right = self._context.height - image.shape[0], self._context.width - image.shape[1]
         image = cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REPLICATE)
         frame = av.VideoFrame.from_ndarray(image, "rgba" if self._alpha else "rgb24")
-        frame = frame.reformat(format=self._video.pix_fmt, dst_colorspace="ITU709", dst_color_range="MPEG")
+        frame = frame.reformat(format=self._context.pix_fmt, dst_colorspace="ITU709", dst_color_range="MPEG")
         frame.pts = self._last = max(round((seconds - self._start) / TICK), self._last + 1)
         frame.time_base = TICK
         self.encode(frame)

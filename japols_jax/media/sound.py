@@ -59,7 +59,7 @@ class Copier:
         self.gaps: list[float] = []
         """The clip's times, within what has been copied, at which the sound breaks."""
         self._output, self._origins, self._recording = output, sound.origins, 0
-        self._layout = "mono" if track.channels == 1 else "stereo"
+        self._layout = "mono" if track.codec_context.channels == 1 else "stereo"
         self._end, self._written, self._broke = 0.0, 0, False
         self._blocks = self._resampled(self._decoded(source, track))
         self._block = next(self._blocks, None)

@@ -50,7 +50,7 @@ class StreamClip(VideoClip):
             raise InputError(f"standard input holds no video; {remedy}") from error
         track = picture_track(self._container, self.path)
         # Threads over frames add delay, and those over slices hide damage.
-        track.thread_type = "NONE"
+        track.codec_context.thread_type = "NONE"
         slots = dropwhile(lambda slot: slot.frame is None, decode(self._container, track, cut_short=False))
         first = next(slots, None)
         if first is None or first.frame is None:
