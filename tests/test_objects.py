@@ -98,6 +98,29 @@ def test_neighbours_that_meet_and_go_on_together_stay_two(stage):
     assert agreement(stage(masked(truths)), truths) > 0.98
 
 
+def test_a_newcomer_beside_its_double_is_another_object(stage):
+    truths = [drawn((1, 80 + t, 90, 12, 70), *[(2, 132 + t, 90, 12, 70)] * (t > 10)) for t in range(25)]
+    assert agreement(stage(masked(truths, logit=6, colours=COLOURS[[0, 1, 1]])), truths) == 1
+
+
+@given(st.integers(0, 1000))
+def test_any_masks_give_disjoint_objects_within_them_numbered_in_order(seed):
+    random = np.random.default_rng(seed)
+    starts, speeds, sides = random.uniform(0, 200, (8, 2)), random.normal(0, 5, (8, 2)), random.uniform(1, 30, (8, 2))
+    truths = [
+        drawn(*((1 + k % 3, *starts[k] + t * speeds[k], *sides[k]) for k in range(8) if random.random() < 0.9))
+        for t in range(24)
+    ]
+    cut = random.integers(48)
+    frames = list(masked(truths, lambda t: random.normal(0, 3), random.uniform(0, 6), scene=lambda t: int(t > cut)))
+    results = (whole_clip if seed % 3 else streamed)(frames)
+    found = labels(results)
+    assert not found[np.array(truths) == 0].any()
+    assert sum(one.area for frame in results for one in frame.objects) == np.count_nonzero(found)
+    firsts = [(found == identity).any((1, 2)).tolist().index(True) for identity in range(1, found.max() + 1)]
+    assert firsts == sorted(firsts)
+
+
 def test_with_the_whole_clip_neighbours_are_two_before_they_part():
     truths = [drawn((1, 60 + 2 * t, 90, 14, 30), (2, 85 + 2 * t + max(2 * t - 60, 0), 90, 14, 28)) for t in range(60)]
     assert agreement(whole_clip(masked(truths)), truths) > 0.98

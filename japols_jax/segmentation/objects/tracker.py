@@ -123,7 +123,8 @@ def _recognise(track: Track, pose: FramePose, position: int, lost: deque[Track],
 
     def cost(other: Track) -> float:
         last = other.last
-        if last is None or last.position > track.first + 1 or not 1 / 3 < other.area / track.area < 3:
+        gone = other.missed + other.hidden > 0
+        if not (last and gone and last.position <= track.first + 1 and 1 / 3 < other.area / track.area < 3):
             return math.inf
         gap, reach = position - last.position, 0.7 * max(track.size, other.size) + 2
         travel = np.array([(0, 0), last.velocity]) * gap
