@@ -11,7 +11,7 @@ Each stage can be called alone, and then works on one thread and in memory. Here
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, tee
 from pathlib import Path
 from typing import get_args
 
@@ -82,12 +82,13 @@ def run(
         masked = make_masks(segmented, config.foreground, in_parallel)
         masked = masked if masks is None else in_parallel(partial(with_given_mask, masks=masks), masked)
         store = SpillFile().put
-        waiting = set_aside(masked, config.foreground, store)
-        own = cluster.block(len(learnt.poses)) if split else range(len(waiting))
-        found = [frame.foreground for frame in waiting if frame.index in own]
-        found = all_foregrounds(found, cluster.gather, store) if split else found
-        objects = track_clip(found, choosing, choice, store)
-        masked = with_objects(waiting, objects, last_pass(), choice, in_parallel)
+        # One process tracks each frame while the next are segmented.
+        arriving, waiting = tee(set_aside(masked, config.foreground, store))
+        own = cluster.block(len(learnt.poses)) if split else range(len(learnt.poses))
+        found = (frame.foreground for frame in arriving if frame.index in own)
+        everyones = all_foregrounds(list(found), cluster.gather, store) if split else found
+        objects = track_clip(everyones, choosing, choice, store)
+        masked = with_objects(list(waiting), objects, last_pass(), choice, in_parallel)
         return composite(masked, model, config, backgrounds, False, in_parallel)
 
     def last_pass() -> Iterator[View]:

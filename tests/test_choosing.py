@@ -35,7 +35,7 @@ def test_ids_last_through_a_crossing_and_the_reports_command_keeps_one_object(tm
     out = tmp_path / f"all-keep-{front}"
     assert (images(out / "objects") == behind * (found == behind)).all()
     plates, empty = (np.array(list(read_clip(folder / "background")), int) for folder in (out, tmp_path / "all"))
-    assert (plates == frames)[:6][found[:6] == front].all()
+    assert (plates == frames)[found == front].all()
     gone = (truth == 1) & (found == behind)
     assert abs(plates - empty)[gone].mean() < 0.2 * abs(frames - empty)[gone].mean()
     with_it, without = (cv2.imread(str(folder / "panorama.png")) for folder in (out, tmp_path / "all"))

@@ -50,7 +50,7 @@ def masked(truths, camera=lambda index: 0, logit=2.0, colours=COLOURS, **fields)
 
 def whole_clip(frames, config=CONFIG, choice=Choice()):  # noqa: B008
     frames = list(frames)
-    waiting = set_aside(frames, config)
+    waiting = list(set_aside(frames, config))
     objects = track_clip([frame.foreground for frame in waiting], config, choice)
     return list(with_objects(waiting, objects, [frame.tracked.view for frame in frames], choice))
 

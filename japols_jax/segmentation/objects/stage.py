@@ -85,7 +85,7 @@ class SetAside:
         return Masked(tracked, self.previous, np.asarray(self.mask), None, projection, unmarked=unmarked)
 
 
-def set_aside(frames: Iterable[Masked], config: ForegroundConfig, store: Store = in_memory) -> list[SetAside]:
+def set_aside(frames: Iterable[Masked], config: ForegroundConfig, store: Store = in_memory) -> Iterator[SetAside]:
     """Store the masks until the whole clip is known."""
 
     def one(frame: Masked) -> SetAside:
@@ -97,7 +97,7 @@ def set_aside(frames: Iterable[Masked], config: ForegroundConfig, store: Store =
         mask = RunLengths.of(frame.mask, store)
         return SetAside(frame.tracked.view.index, frame.previous, found, mask, projection, unmarked)
 
-    return [one(frame) for frame in frames]
+    return map(one, frames)
 
 
 def track_clip(
