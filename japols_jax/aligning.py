@@ -46,7 +46,7 @@ def align(
     if mosaic:
         from japols_jax import pipeline
 
-        learnt = pipeline.learn(tracked, config, pipeline.shipped_weights(), progress)
+        learnt = pipeline.learn(tracked, config, pipeline.shipped_weights(), progress, fewest=2)
         return Alignment(as_poses(learnt.survey.poses, resizing(learnt.model.size, learnt.model.shape)), learnt.model)
     path = CameraPath(config.alignment.close_loops, SpillFile().put)
     for frame in tracked:

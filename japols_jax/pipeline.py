@@ -20,7 +20,7 @@ import numpy as np
 from japols_jax import cluster
 from japols_jax.background.atlas import join_charts
 from japols_jax.background.charts import ChartSamples, align_samples, learn_subspaces, plan_charts, synchronise
-from japols_jax.background.survey import Candidate, Survey, pick_samples
+from japols_jax.background.survey import FEWEST_FRAMES, Candidate, Survey, pick_samples
 from japols_jax.config import Config, check_learnable
 from japols_jax.geometry.projections import Projection
 from japols_jax.imaging.views import Frames, View, blank_views, views
@@ -185,11 +185,12 @@ def learn(
     weights: Weights,
     progress: Progress = silent,
     masks: Masks | None = None,
+    fewest: int = FEWEST_FRAMES,
 ) -> Learnt:
     """From tracked frames to their model."""
     check_learnable(config)
     scratch, kept = SpillFile().put, SpillFile().put
-    survey = pick_samples(measure_motion(tracked, config.foreground, in_parallel), config, scratch)
+    survey = pick_samples(measure_motion(tracked, config.foreground, in_parallel), config, scratch, fewest)
     if masks is not None:
         survey = replace(survey, samples=[with_given_mover(sample, masks, scratch) for sample in survey.samples])
     atlas, poses = learn_atlas(_with_whole_movers(survey, config, weights, scratch), config, kept, progress)

@@ -16,6 +16,7 @@ from japols_jax.runtime.devices import batch_size
 from japols_jax.runtime.threads import first_alone
 from japols_jax.segmentation.network import Weights
 from japols_jax.segmentation.segmenting import OpenChart, Segmented, segment
+from japols_jax.segmentation.unplaced import segment_by_motion
 from japols_jax.streams import Store, Stored
 from japols_jax.tracking.poses import FramePose
 from japols_jax.tracking.refinement import ChartImage
@@ -75,11 +76,14 @@ def segment_frames(
         )
         return partial(segment, fresh, chart, placed[device], overlay, config, new_footage=new_footage, batch=size)
 
+    def by_motion(frame: MotionFeatures) -> Segmented:
+        return segment_by_motion(frame, next(iter(placed.values())), overlay, config)
+
     def finish(work: tuple[list[MotionFeatures], Callable[[], list[Segmented]]]) -> Iterator[Segmented]:
         done = {result.frame.tracked.view.index: result for result in work[1]()}
         indexed = ((frame.tracked.view.index, frame) for frame in work[0])
         return (
-            remembered[index].recall(frame) if index in remembered else done.get(index, Segmented(frame))
+            remembered[index].recall(frame) if index in remembered else done.get(index) or by_motion(frame)
             for index, frame in indexed
         )
 

@@ -32,7 +32,7 @@ def pan():
     return fit(clip.frames[::2]), clip.frames[1::2], clip.scene_from_frame[1::2]
 
 
-def fixes_of(model, frames, ignore=None, **settings):
+def poses_of(model, frames, ignore=None, **settings):
     config = override(model.config, {f"locating.{name}": value for name, value in settings.items()})
     return [tracked.pose for tracked in locate(model, views(frames, min(model.shape), ignore), config)]
 
@@ -45,18 +45,18 @@ def miss(scene_from_frame, truth, shape=SHAPE):
 @pytest.mark.parametrize("method", ["keyframes", "mean-image"])
 def test_video_is_placed_as_one_take(method):
     model, frames, truth = pan()
-    fixes = fixes_of(model, frames[:10], method=method)
-    assert max(miss(fix.scene_from_frame, pose) for fix, pose in zip(fixes, truth, strict=False)) < 1.5
-    assert {(fix.scene, fix.status, fix.take) for fix in fixes} == {(0, "ok", 0)}
+    poses = poses_of(model, frames[:10], method=method)
+    assert max(miss(found.scene_from_frame, pose) for found, pose in zip(poses, truth, strict=False)) < 1.5
+    assert {(found.scene, found.status, found.take) for found in poses} == {(0, "ok", 0)}
 
 
 def test_shuffled_frames_are_placed_alike_and_not_linked():
     model, frames, _ = pan()
-    order, in_order = [20, 3, 12, 23, 0, 9, 17], fixes_of(model, frames)
-    fixes = fixes_of(model, frames[order])
-    assert [fix.take for fix in fixes] == list(range(len(order)))
+    order, in_order = [20, 3, 12, 23, 0, 9, 17], poses_of(model, frames)
+    poses = poses_of(model, frames[order])
+    assert [found.take for found in poses] == list(range(len(order)))
     assert all(
-        miss(fix.scene_from_frame, in_order[i].scene_from_frame) < 0.5 for i, fix in zip(order, fixes, strict=True)
+        miss(found.scene_from_frame, in_order[i].scene_from_frame) < 0.5 for i, found in zip(order, poses, strict=True)
     )
 
 
@@ -66,7 +66,7 @@ def test_photographs_from_a_tripod_are_told_from_video_by_what_moves():
     def with_a_box(left):
         return cv2.rectangle(frames[10].copy(), (left, 40, 40, 50), (250, 20, 250), -1)
 
-    assert [fix.take for fix in fixes_of(model, map(with_a_box, [30, 34, 38, 200, 100, 104]))] == [0, 0, 0, 1, 2, 2]
+    assert [found.take for found in poses_of(model, map(with_a_box, [30, 34, 38, 200, 100, 104]))] == [0, 0, 0, 1, 2, 2]
 
 
 @pytest.mark.parametrize(
@@ -92,8 +92,25 @@ def test_other_places_and_blank_frames_are_lost_and_the_next_frame_recovers():
     strangers = [*clip_of("pan", 3, seed=1).frames, frames[5] * 0, noise, frames[5, :, ::-1]]
     results = list(separate(model, [frames[4], *strangers, frames[20]]))
     assert [result.pose.status for result in results] == ["ok", *["lost"] * len(strangers), "ok"]
-    assert not any(result.mask.any() or result.pose.scene_from_frame is not None for result in results[1:-1])
+    assert all(result.pose.scene_from_frame is None for result in results[1:-1])
+    assert not any(result.mask.any() for result in results[4:-1])
     assert miss(results[-1].pose.scene_from_frame, truth[20]) < 1.5
+
+
+def test_a_lost_video_is_still_masked_by_its_motion():
+    clip = clip_of("jitter", 10, seed=1)
+    results = list(separate(pan()[0], clip.frames))
+    assert {(result.pose.status, result.pose.reason) for result in results} == {("lost", "unrecognised")}
+    found = np.array([result.mask for result in results])
+    assert found[clip.masks].mean() > 0.3 and found[~clip.masks].mean() < 0.01
+
+
+@pytest.mark.parametrize("method", ["keyframes", "mean-image"])
+@pytest.mark.parametrize(("gain", "haze"), [(0.15, 0), (0.15, 170)])
+def test_dim_and_hazy_frames_are_placed(method, gain, haze):
+    model, frames, truth = pan()
+    (pose,) = poses_of(model, np.rint(gain * frames[9:10] + haze).astype(np.uint8), method=method)
+    assert miss(pose.scene_from_frame, truth[9]) < 1.5
 
 
 def test_a_frame_is_placed_while_enough_of_it_is_known_and_the_rest_is_no_foreground():
@@ -110,14 +127,14 @@ def test_an_ignored_half_is_no_evidence_against_a_pose():
     model, frames, truth = pan()
     ignore = np.zeros(SHAPE, bool)
     ignore[:, :200] = True
-    (fix,) = fixes_of(model, [np.where(ignore[..., None], frames[20, ::-1], frames[8])], ignore)
-    assert miss(fix.scene_from_frame, truth[8]) < 4
+    (found,) = poses_of(model, [np.where(ignore[..., None], frames[20, ::-1], frames[8])], ignore)
+    assert miss(found.scene_from_frame, truth[8]) < 4
 
 
 def test_each_frame_finds_its_own_scene():
     first, second = clip_of("pan", 48, degrees=50).frames, clip_of("jitter", 9, seed=1).frames
-    fixes = fixes_of(fit([*first[:8], *second[:8]]), [second[8], first[8], first[9], second[8]])
-    assert [(fix.scene, fix.status, fix.take) for fix in fixes] == [
+    poses = poses_of(fit([*first[:8], *second[:8]]), [second[8], first[8], first[9], second[8]])
+    assert [(found.scene, found.status, found.take) for found in poses] == [
         (1, "ok", 0),
         (0, "ok", 1),
         (0, "ok", 1),
@@ -143,10 +160,10 @@ def test_an_endless_stream_is_answered_within_the_stated_delay():
 
 def test_a_model_without_a_regressor_says_so():
     with pytest.raises(InputError, match="no regressor"):
-        fixes_of(pan()[0], [], method="regressor")
+        poses_of(pan()[0], [], method="regressor")
 
 
 def test_the_odd_frames_of_a_real_clip_are_all_placed(data):
     (path,) = (data / "clips").glob("street-pan-roll*")
     model = fit(read_clip(path, end=120, step=2))
-    assert {fix.status for fix in fixes_of(model, read_clip(path, start=1, end=120, step=2))} == {"ok"}
+    assert {found.status for found in poses_of(model, read_clip(path, start=1, end=120, step=2))} == {"ok"}

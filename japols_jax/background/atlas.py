@@ -29,7 +29,7 @@ def join_charts(
             sample_from_frame = np.linalg.solve(
                 np.asarray(survey.poses[nearest].scene_from_frame), pose.scene_from_frame
             )
-            settled = abs(nearest - index) <= SETTLED and config.alignment.matcher == "tracks"
+            settled = abs(nearest - index) <= SETTLED and not pose.doubtful and config.alignment.matcher == "tracks"
             pose = replace(pose, scene_from_frame=placed[nearest] @ sample_from_frame, settled=settled, chart=chart)
         moved.append(pose)
     return atlas, moved

@@ -18,6 +18,8 @@ from japols_jax.tracking.camera_path import CameraPath
 from japols_jax.tracking.overlays import OverlayFinder
 from japols_jax.tracking.poses import FramePose, other_from_frame
 
+FEWEST_FRAMES = 3
+"""Two frames can be aligned, but do not tell which of them shows the background."""
 MOST_REMEMBERED = 12_000
 """A longer clip has its flow measured again in the second pass, which bounds the temporary file at about 2 GB."""
 RESTING_WEIGHT = 0.25
@@ -66,10 +68,12 @@ class Survey:
     motion: list[Stored] | None
     """Every measured frame's motion features, unless there are too many."""
     overlay: np.ndarray
-    """A burnt-in caption or logo, as `OverlayFinder.overlay` gives it."""
+    """What is fixed to the picture, as `OverlayFinder.overlay` gives it."""
 
 
-def pick_samples(frames: Iterable[MotionFeatures], config: Config, store: Store = in_memory) -> Survey:
+def pick_samples(
+    frames: Iterable[MotionFeatures], config: Config, store: Store = in_memory, fewest: int = FEWEST_FRAMES
+) -> Survey:
     """Keep a bounded set of each place's frames, and settle the camera's path once the clip has ended."""
     path, overlays = CameraPath(config.alignment.close_loops, store), OverlayFinder()
     sampler = Sampler(store, config.atlas.sample_stride, config.atlas.samples_per_place)
@@ -83,7 +87,7 @@ def pick_samples(frames: Iterable[MotionFeatures], config: Config, store: Store 
         summaries[frame.tracked.view.index] = store(pauses.summarise(frame.channels))
         if len(motion) < MOST_REMEMBERED:
             motion.append(store(frame.channels))
-    poses, kept, overlay = path.finish(), sampler.finish(), overlays.overlay()
+    poses, kept, overlay = path.finish(fewest), sampler.finish(), overlays.overlay()
 
     excluding, coarse = config.atlas.exclude_foreground, coarse_shape(path.shape)
     resting = dict.fromkeys(kept, store(np.zeros(coarse, np.float16)))

@@ -9,6 +9,8 @@ from japols_jax.geometry.homography import normalised, transform_points
 
 _RATIO, _EXACT_RATIO = 0.7, 0.75
 _FEWEST_MATCHES = 12
+_ORDINARY_DETAIL = 12.0
+"""Grey levels by which a pixel differs from its surroundings, on average."""
 
 
 class Features(NamedTuple):
@@ -22,22 +24,29 @@ class Features(NamedTuple):
 
 def describe(grey: np.ndarray, mask: np.ndarray | None = None, limit: int = 1000) -> Features:
     """The `limit` strongest SIFT features of a uint8 image where `mask` is not zero. A blank image has none."""
+    usable = None if mask is None else (mask != 0).astype(np.uint8)
     sift = cv2.SIFT_create(
         # OpenCV applies its limit before the mask, so a masked object could use it all up.
         nfeatures=limit if mask is None else 0,
         nOctaveLayers=3,
-        contrastThreshold=0.04,
+        contrastThreshold=0.04 * _relative_contrast(grey, usable),
         edgeThreshold=10,
         sigma=1.6,
         descriptorType=cv2.CV_8U,
         # The default upscaling shifts every point by a quarter of a pixel.
         enable_precise_upscale=True,
     )
-    keypoints, descriptors = sift.detectAndCompute(grey, None if mask is None else (mask != 0).astype(np.uint8))
+    keypoints, descriptors = sift.detectAndCompute(grey, usable)
     if not keypoints:
         return Features(np.empty((0, 2), np.float32), np.empty((0, 128), np.uint8))
     strongest = np.argsort([-keypoint.response for keypoint in keypoints], kind="stable")[:limit]
     return Features(cv2.KeyPoint_convert(keypoints)[strongest], descriptors[strongest])
+
+
+def _relative_contrast(grey: np.ndarray, usable: np.ndarray | None) -> float:
+    """Up to 1: the strength of the image's detail against an ordinary picture's. Haze can leave its range wide."""
+    detail = cv2.mean(cv2.absdiff(grey, cv2.blur(grey, (15, 15))), usable)[0]
+    return float(np.clip(detail / _ORDINARY_DETAIL, 0.1, 1))
 
 
 def match(a: Features, b: Features) -> tuple[np.ndarray, np.ndarray]:

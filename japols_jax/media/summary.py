@@ -8,6 +8,15 @@ import numpy as np
 from japols_jax.results import Pose
 
 MOST_LISTED = 8
+_OUTCOMES = {"lost": "lost, with no transform", "bridged": "bridged, with the camera's motion estimated"}
+_CAUSES = {
+    None: "",
+    "plain": " (too little texture)",
+    "unsteady": " (blur, water or movers fill the picture)",
+    "blank": " (blank)",
+    "dissolve": " (in a dissolve)",
+    "unrecognised": " (scene not recognised)",
+}
 
 
 def cuts(poses: Sequence[Pose]) -> list[int]:
@@ -34,14 +43,12 @@ def findings(names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float
 
 def troubles(names: Sequence[str], poses: Sequence[Pose]) -> list[str]:
     """One sentence for each kind of frame whose result deserves a look."""
-    # A blurred or blocked frame here and there fits badly too; parallax persists.
-    warped = [not pose.planar for pose in poses]
-    warped = warped if sum(warped) > 0.1 * len(poses) else []
     kinds = {
-        "lost, with no transform and no foreground": [pose.status == "lost" for pose in poses],
-        "bridged, with the motion taken from the neighbours": [pose.status == "bridged" for pose in poses],
-        "that no homography fits, as when driving forward, so expect errors": warped,
+        f"{outcome}{cause}": [(pose.status, pose.reason) == (status, reason) for pose in poses]
+        for status, outcome in _OUTCOMES.items()
+        for reason, cause in _CAUSES.items()
     }
+    kinds["that no homography fits, as when driving forward, so expect errors"] = [not pose.planar for pose in poses]
     return [
         f"{counted(sum(flags), 'frame')} {kind}: {_listed([_span(names, *run) for run in runs(flags)])}."
         for kind, flags in kinds.items()

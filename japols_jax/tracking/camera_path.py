@@ -12,7 +12,8 @@ from japols_jax.streams import Store, in_memory
 from japols_jax.tracking.loops import KeyframeGraph
 from japols_jax.tracking.poses import FramePose, Tracked
 
-FEWEST_FRAMES = 3
+PERSISTENCE = 5
+"""Parallax is reported where most frames within this many show it: a blurred or blocked frame fits badly too."""
 LONGEST_BRIDGE = 15
 
 
@@ -34,11 +35,9 @@ class CameraPath:
             if pose.is_keyframe or graph.is_due(view.index):
                 graph.add(view, pose.scene_from_frame, pose.error)
 
-    def finish(self) -> list[FramePose]:
-        if len(self._poses) < FEWEST_FRAMES:
-            raise InputError(
-                f"too few frames to tell what moves: give at least {FEWEST_FRAMES}, not {len(self._poses)}"
-            )
+    def finish(self, fewest: int = 2) -> list[FramePose]:
+        if len(self._poses) < fewest:
+            raise InputError(f"too few frames to tell what moves: give at least {fewest}, not {len(self._poses)}")
         if not any(pose.recognised for pose in self._poses):
             raise InputError("no two frames show the same scene: give consecutive frames with some detail in them")
         corrections: dict[int, np.ndarray] = {}
@@ -50,7 +49,22 @@ class CameraPath:
             correction = corrections.get(index, np.eye(3) if pose.is_keyframe else correction)
             known = pose.scene_from_frame
             poses.append(pose if known is None else replace(pose, scene_from_frame=correction @ known))
-        return _bridged(poses)
+        return _bridged(_without_dissolves(_with_lasting_parallax(poses)))
+
+
+def _with_lasting_parallax(poses: list[FramePose]) -> list[FramePose]:
+    warped = np.pad([not pose.planar for pose in poses], PERSISTENCE, "reflect")
+    lasting = np.convolve(warped, np.ones(2 * PERSISTENCE + 1), "valid") > PERSISTENCE
+    return [replace(pose, planar=not flag) for pose, flag in zip(poses, lasting, strict=True)]
+
+
+def _without_dissolves(poses: list[FramePose]) -> list[FramePose]:
+    """A blend of two scenes has a place in neither."""
+    for end, began in enumerate([pose.dissolved_from for pose in poses]):
+        for index in range(end if began is None else began, end):
+            scene, followed = poses[index].scene, poses[index].followed
+            poses[index] = FramePose(scene, "lost", recognised=False, reason="dissolve", take_from_frame=followed)
+    return poses
 
 
 def _bridged(poses: list[FramePose]) -> list[FramePose]:
@@ -79,6 +93,7 @@ def as_pose(
         None if here is None else normalised(np.linalg.solve(scene_from_input, here @ frame_from_input)),
         None if pose.error is None else float(pose.error / frame_from_input[0, 0]),
         pose.planar,
+        pose.reason,
     )
 
 

@@ -7,14 +7,16 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from japols_jax.imaging.resampling import resample
 from japols_jax.tracking.evidence import agreement, as_background, claim
-from japols_jax.tracking.frames import CHANGED, Frame
+from japols_jax.tracking.frames import Frame
 from japols_jax.tracking.keyframe import Match, apart
+from japols_jax.tracking.occlusion import in_front, passes_behind
 from japols_jax.tracking.registration import SURE, TOLERANCE, polish, rivals
 
 MARGIN, LEAST_GAIN = 1.1, 0.02
 """The factor, and the amount, by which another motion must beat the one that the points chose."""
+CLOSE = 2.5
+"""Between two motions whose scores are within this factor, the one that is seen to be covered wins."""
 RIGID = 0.65
 """The mean agreement that a rigid scene reaches, and water does not."""
 
@@ -31,7 +33,7 @@ def choose(match: Match, others: Iterable[Match], guesses: Iterable[np.ndarray],
     """Hold the points' dominant motion against their further motions, `others`, and `guesses` at `key_from_frame`.
 
     Each of two motions claims the cells that it explains better. The background is the one whose claim is larger,
-    reaches further round the rest, and has moved with the camera before; or that is seen to pass behind a still one.
+    reaches further round the rest, and has moved with the camera before; in a close contest, the one that is covered.
     """
     key, frame, shape = match.key, match.frame, match.frame.view.shape
     motions, fits = [match.found.anchor_from_frame], [match]
@@ -52,11 +54,14 @@ def choose(match: Match, others: Iterable[Match], guesses: Iterable[np.ndarray],
             scores[0] = MARGIN * scores[0] + LEAST_GAIN
         best, loser = sorted(scores, key=scores.__getitem__, reverse=True)
         lead = min(lead, scores[best] / scores[loser])
+        if later and scores[best] < CLOSE * scores[loser] and claims[loser].mean() > 0.05:
+            front = in_front(key.frame, frame, (motions[best], motions[loser]), later[-1])
+            best, loser = (loser, best) if front == 0 else (best, loser)
         for still, moving in ((best, loser), (loser, best)):
             if apart(motions[still], np.eye(3), shape) < TOLERANCE / 2 and (
                 (hull := _hull(agreements[moving], claims[moving] > 0, claims[still] > 0)) is not None
             ):
-                if _passes_behind(key.frame, frame, motions[moving], later):
+                if passes_behind(key.frame, frame, motions[moving], later):
                     return Choice(match, 1.0, cv2.resize(hull, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT))
                 lead = 1.0
     if best < len(fits):
@@ -84,15 +89,3 @@ def _hull(agreed: np.ndarray, own: np.ndarray, others: np.ndarray) -> np.ndarray
         return None
     hull = cv2.fillConvexPoly(np.zeros(own.shape, np.uint8), cv2.convexHull(points), 255)
     return hull if (hull > 0).mean() > 0.42 and others[hull > 0].mean() < 0.15 else None
-
-
-def _passes_behind(key: Frame, frame: Frame, key_from_frame: np.ndarray, later: Sequence[Frame]) -> bool:
-    """Whether what stands still covers what moves, as a border covers the scene. A mover would cover its background."""
-    grey = frame.view.grey
-    moved = resample(key.view.grey, key_from_frame, grey.shape)
-    unchanged = cv2.dilate(cv2.absdiff(grey, key.view.grey), np.ones((5, 5), np.uint8)) < CHANGED
-    still = unchanged & (cv2.absdiff(grey, moved) > 2 * CHANGED) & (frame.usable > 0)
-    if len(later) < 2 or still.mean() < 0.01:
-        return False
-    covered = np.any([cv2.absdiff(grey, other.view.grey)[still] > 2 * CHANGED for other in later], 0)
-    return bool(covered.mean() < 0.02)

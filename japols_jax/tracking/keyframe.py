@@ -95,6 +95,8 @@ class Match:
     @cached_property
     def measured(self) -> bool:
         """Whether this pins the camera down. On water a few points agree by chance, so a minority needs support."""
+        if self.widespread and self.found.inlier_ratio > SURE and len(self._distinct_inliers) >= MANY:
+            return True  # So many points, so far apart, leave no uncertainty worth computing.
         if not self.uncertainty < MOST_UNCERTAINTY or self.enclosed:
             return False
         motion, shape = self.found.anchor_from_frame, self.frame.view.shape

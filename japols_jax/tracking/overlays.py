@@ -57,7 +57,7 @@ class OverlayFinder:
         for term, total in zip(terms, self._sums, strict=True):
             cv2.accumulate(term, total)
         self.comparisons += 1
-        self._due = view.index + 2 + self.comparisons // 3
+        self._due = view.index + 3 + self.comparisons // 2
         if shift > MOST_SHIFT * min(view.shape):
             self._reference = view, pose, detail
 
@@ -68,7 +68,9 @@ class OverlayFinder:
         grey, detail, energy, explained, seen, darker, unlike = (total / self.comparisons for total in self._sums)
         kept, energy, explained = (cv2.blur(plane, (7, 7)) for plane in (detail * detail, energy, explained))
         # Only an edge across the camera's path proves anything: a level horizon stays put in a pan.
-        sharp = (kept > 0.7 * energy) & (kept - explained > 0.35)
+        # In the middle, where a followed subject is, the detail must keep its place exactly.
+        outwards = np.abs(pixel_grid(grey.shape) / centre(grey.shape) - 1).max(-1)
+        sharp = (kept > np.where(outwards > 0.7, 0.7, 0.93) * energy) & (kept - explained > 0.35)
         sharp = cv2.morphologyEx(sharp.view(np.uint8), cv2.MORPH_OPEN, _disc(1))
         if explained[sharp == 0].sum() < 0.4 * energy[sharp == 0].sum():
             # On water, or when driving forward, it is the camera's path that is wrong.
@@ -77,12 +79,10 @@ class OverlayFinder:
         steady = cv2.subtract(self._brightest, self._darkest) < STEADY
         near = cv2.dilate(sharp, _disc(8)) > 0
         opaque = _touching(sharp.view(bool) | steady & (near | (unlike > 0.2)), sharp.view(bool))
-        spots = _spots(darker, self._brightest)
         # The camera may hold a subject as still as a logo, but not all of it: some detail neither stays nor pans.
         restless = cv2.blur(energy - np.maximum(kept, explained), (9, 9))
-        outwards = np.abs(pixel_grid(grey.shape) / centre(grey.shape) - 1).max(-1)
         opaque &= ~_touching(opaque, (restless > 0.3) & (outwards < 0.6)) | _touching(opaque, outwards > 0.97)
-        spots &= ~_touching(spots, restless > 0.45)
+        spots = _spots(darker, self._brightest, (restless > 0.42) | (cv2.blur(unlike, (51, 51)) > 0.25))
         found = cv2.dilate(opaque.view(np.uint8), _disc(2)) | cv2.dilate(spots.view(np.uint8), _disc(3))
         return np.maximum(grey, 1).astype(np.uint8) * found
 
@@ -100,21 +100,30 @@ def _unexplained(view: View, earlier: View, earlier_from_frame: np.ndarray) -> l
 
 def _touching(region: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """The connected parts of a boolean image that hold a seed."""
+    if not (region & seeds).any():
+        return np.zeros_like(region)
     labels = cv2.connectedComponents(region.view(np.uint8))[1]
     return region & np.isin(labels, labels[seeds])
 
 
-def _spots(darker: np.ndarray, brightest: np.ndarray) -> np.ndarray:
-    """The small, separate places that are nearly always `darker`, and never get as bright as their surroundings."""
+def _spots(darker: np.ndarray, brightest: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+    """The small, separate places that are nearly always `darker`, and never get as bright as their surroundings.
+
+    Those that are mostly `suspect`, of being part of something larger that moves, are left out.
+    """
     often, always = (
         cv2.morphologyEx((darker > share).view(np.uint8), cv2.MORPH_OPEN, _disc(2)) for share in (0.5, 0.85)
     )
+    if not always.any():
+        return always.view(bool)
     _, labels, stats, _ = cv2.connectedComponentsWithStats(often)
     areas = stats[:, cv2.CC_STAT_AREA]
     spot = (areas < LARGEST_SPOT * darker.size) & (np.bincount(labels[always > 0], minlength=len(areas)) > areas / 4)
     dimmed = brightest < 0.9 * cv2.blur(brightest, (41, 41))
     spot &= np.bincount(labels[dimmed], minlength=len(areas)) > areas / 2
-    spot[0] = False
+    spot &= np.bincount(labels[suspect], minlength=len(areas)) < areas / 2
+    # At the border, what a near thing uncovers looks the same.
+    spot[np.concatenate([[0], labels[0], labels[-1], labels[:, 0], labels[:, -1]])] = False
     return spot[labels]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from japols_jax.imaging.views import View
-from japols_jax.results import Status
+from japols_jax.results import Reason, Status
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,18 @@ class FramePose:
     """The chart that the frame was aligned in, if any."""
     take: int = 0
     """Frames that share it were followed from one to the next. There is no flow between separate photographs."""
+    reason: Reason | None = None
+    doubtful: bool = False
+    """True if a minority of the points gave the pose. It is fitted again once the movers are out of the scene."""
+    take_from_frame: np.ndarray | None = None
+    """For a frame that is lost, yet was followed from its neighbours: a pose that serves only to measure flow."""
+    dissolved_from: int | None = None
+    """For the first frame after a dissolve, the index at which that began."""
+
+    @property
+    def followed(self) -> np.ndarray | None:
+        """The pose among the frames of its take, unless there is nothing to see in it."""
+        return self.scene_from_frame if self.recognised else self.take_from_frame
 
 
 @dataclass(frozen=True)
@@ -36,9 +48,12 @@ class Tracked:
 
 def linked(a: FramePose, b: FramePose) -> bool:
     """Whether flow can be measured between two frames."""
-    return a.recognised and b.recognised and (a.scene, a.take) == (b.scene, b.take)
+    return a.followed is not None and b.followed is not None and (a.scene, a.take) == (b.scene, b.take)
 
 
 def other_from_frame(other: FramePose, frame: FramePose) -> np.ndarray:
-    assert other.scene_from_frame is not None and frame.scene_from_frame is not None
-    return np.linalg.solve(other.scene_from_frame, frame.scene_from_frame)
+    poses = [
+        pose.take_from_frame if pose.scene_from_frame is None else pose.scene_from_frame for pose in (other, frame)
+    ]
+    assert poses[0] is not None and poses[1] is not None
+    return np.linalg.solve(poses[0], poses[1])

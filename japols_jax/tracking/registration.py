@@ -220,6 +220,10 @@ def _design(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 def _dominant_motion(points: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each point's distance from the affine motion with the heaviest inliers, by RANSAC."""
+    # From a good guess, a shift is all that is left, and no other motion can outweigh it.
+    from_median = length((shifts - median(shifts)).T)
+    if weights[from_median < TOLERANCE / 2].sum() > 0.6 * weights.sum():
+        return from_median
     triples = np.searchsorted(np.cumsum(weights), _TRIPLES * weights.sum() * 0.999)
     design = np.column_stack([points - points.mean(0), np.ones(len(points))])
     chosen = design[triples]

@@ -9,13 +9,14 @@ from japols_jax.imaging.features import homography_from_matches, match_exactly
 from japols_jax.tracking.frames import SAME_SHOT, SIMILAR, Frame, changed_part, lines_up, similarity
 from japols_jax.tracking.hypotheses import Choice, choose, or_locked
 from japols_jax.tracking.keyframe import Keyframe, Match, apart, distance, updated
+from japols_jax.tracking.parallax import has_parallax
 from japols_jax.tracking.poses import FramePose
-from japols_jax.tracking.registration import NEAR_MISS, SURE, TOLERANCE, Registration, both_ways, polish, register
+from japols_jax.tracking.registration import CELLS, SURE, TOLERANCE, Registration, both_ways, polish, register
 
 LEAST_INLIER_RATIO = 0.15
 UNRIVALLED = 0.85
 """With this inlier ratio, no other motion is looked for."""
-CLEAR_LEAD, REST = 3.0, 4
+CLEAR_LEAD, REST = 3.0, 6
 """After a motion has won by this factor, it goes unchallenged for this many frames, while it stays `SURE`."""
 EASY = 0.7
 """The inlier ratio of a frame that was tracked with ease."""
@@ -65,10 +66,13 @@ class Shot:
         if renewed and match and placed.inlier_ratio > 2 * LEAST_INLIER_RATIO:
             # The error of this one link stays in every later pose.
             scene_from_frame = match.key.scene_from_frame @ both_ways(match.key.anchor, match.found, self.key.anchor)
-            self.key, self.last = (replace(part, scene_from_frame=scene_from_frame) for part in (self.key, self.last))
+            self.key = replace(self.key, scene_from_frame=scene_from_frame)
+            self.last = replace(placed, scene_from_frame=scene_from_frame)
         if match is None or not placed.measured:
-            return FramePose(self.scene, "bridged", scene_from_frame, renewed)
-        return FramePose(self.scene, "ok", scene_from_frame, renewed, match.found.error, not _parallax(match))
+            plain = np.count_nonzero(self.key.frame.distinct) < CELLS / 3
+            return FramePose(self.scene, "bridged", scene_from_frame, renewed, reason="plain" if plain else "unsteady")
+        error, planar = match.found.error, not has_parallax(match)
+        return FramePose(self.scene, "ok", scene_from_frame, renewed, error, planar, doubtful=not match.sure)
 
     def _place(self, frame: Frame, later: Sequence[Frame], wide: bool) -> _Placement | None:
         first = self._attempt(self.key, frame, self.step)
@@ -166,9 +170,3 @@ class Shot:
 
 def _matched(key: Keyframe, frame: Frame, found: Registration | None) -> Match | None:
     return Match(key, frame, found) if found and found.inlier_ratio >= LEAST_INLIER_RATIO else None
-
-
-def _parallax(match: Match) -> bool:
-    """Whether most points miss the homography narrowly, soon after the keyframe. A mover's points miss it by far."""
-    narrowly = (match.found.residuals > 0.6 * TOLERANCE) & (match.found.residuals < NEAR_MISS)
-    return match.frame.view.index - match.key.frame.view.index <= 10 and narrowly.mean() > 0.55

@@ -9,12 +9,15 @@ from japols_jax.errors import InputError
 from japols_jax.imaging.contrast import normalise_contrast
 from japols_jax.imaging.views import View
 from japols_jax.model import Model
+from japols_jax.results import Reason
+from japols_jax.tracking.frames import Frame
 from japols_jax.tracking.poses import FramePose, Tracked
 from japols_jax.tracking.registration import SURE
 from japols_jax.tracking.relocalisation import searching
 from japols_jax.tracking.relocalisation.keyframes import Keyframes
 from japols_jax.tracking.relocalisation.landmarks import Guess, Landmarks, Match, Proposer
 from japols_jax.tracking.relocalisation.succession import follows
+from japols_jax.tracking.shots import Shot
 
 LEAST_INLIER_RATIO = 0.2
 """Below this a frame is lost, however good its guess."""
@@ -43,15 +46,22 @@ def _proposer(model: Model, landmarks: Landmarks, config: Config) -> Proposer:
 
 
 def _place(views: Iterable[View], landmarks: Landmarks, propose: Proposer) -> Iterator[Tracked]:
-    last, step, take = None, None, -1
+    last, step, take, astray = None, None, -1, None
     for view in views:
         # Under parallax or a crowd no frame is ever sure, and searching afresh each time would find nothing better.
         enough = SURE if last is None else float(np.clip(0.8 * last.inlier_ratio, LEAST_INLIER_RATIO, SURE))
         here = _best(view, landmarks, propose(view, last, step), enough)
-        take += not (last and here and follows(last, here, step))
         if here is None:
-            step, pose = None, FramePose(last.sample.scene if last else 0, "lost", recognised=False, take=take)
+            # A lost frame is still followed from the last, so that what moves in it can be found.
+            frame, scene = Frame(view), last.sample.scene if last else 0
+            followed = astray.follow(frame, ()) if astray and not frame.blank else None
+            if followed is None:
+                take, astray = take + 1, None if frame.blank else Shot(scene, frame)
+            own = astray.last.scene_from_frame if astray else None
+            reason: Reason = "blank" if frame.blank else "unrecognised"
+            step, pose = None, FramePose(scene, "lost", recognised=False, take=take, reason=reason, take_from_frame=own)
         else:
+            take, astray = take + (not (last and follows(last, here, step))), None
             adjacent = last and (last.view.index, last.sample.scene) == (view.index - 1, here.sample.scene)
             step = np.linalg.solve(last.scene_from_frame, here.scene_from_frame) if last and adjacent else None
             last, pose = here, FramePose(here.sample.scene, "ok", here.scene_from_frame, error=here.error, take=take)
@@ -59,7 +69,7 @@ def _place(views: Iterable[View], landmarks: Landmarks, propose: Proposer) -> It
 
 
 def _best(view: View, landmarks: Landmarks, guesses: Iterable[Guess], enough: float) -> Match | None:
-    """The first guess with `enough` inlier_ratio, or else the best that has any claim."""
+    """The first guess with a high `enough` inlier ratio, or else the best that has any claim."""
     image, best = normalise_contrast(view.grey), None
     for guess in guesses:
         found = landmarks.check(guess, view, image)
