@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from footage import write_images, write_video
 from test_cli import japols, rows, snapshot, visible
+from test_cluster import ended, pair
 
 from japols_jax import aligning
 from japols_jax.media import outputs
@@ -131,3 +132,12 @@ def test_a_failing_output_loses_no_other_and_is_tried_again(capsys, monkeypatch)
     assert visible("out/a") == ["transforms.json"] and np.shape(rows("out/a")[1]["previous_from_frame"]) == (3, 3)
     assert japols(line) == 0 and visible("out/a") == ["stabilised.mp4", "transforms.json"]
     assert json.loads(Path("out/a/.japols-job.json").read_text())["status"] == 0
+
+
+def test_processes_share_out_the_clips_and_the_first_sums_up():
+    Path("card/d.mp4").write_text("some notes")
+    with pair(Path(), ALIGN) as processes:
+        (first, said, _), (second, also_said, err) = map(ended, processes)
+    assert re.findall(r"\((\d) of 4\)", said) == ["1", "3"] and re.findall(r"\((\d) of 4\)", also_said) == ["2", "4"]
+    assert (first, second) == (2, 2) and "d.mp4" in err and "4 clips: 3 done, 0 damaged, 1 failed" in said
+    assert states() == ["done", "done", "done", "failed"] and len(rows("out/b <i>#1")) == 5

@@ -45,8 +45,8 @@ def each(args: Namespace, work: Work) -> int:
                 raise
             interrupted = True
         if is_first(args):
-            missing = "Not begun." if interrupted else "Failed in another process, which says why."
-            ended = {name: ended.get(name) or _earlier(job) or Job("", None, missing) for name, job in jobs.items()}
+            missing = Job("", None, "") if interrupted else Job("", BAD_INPUT, "Another process has printed why.")
+            ended = {name: ended.get(name) or _earlier(job) or missing for name, job in jobs.items()}
             write_index(folder / INDEX, args.out, ended, args.typed)
     if interrupted:
         raise KeyboardInterrupt
