@@ -224,6 +224,9 @@ def check_learnable(config: Config) -> None:
     anchor, slots = config.joint.anchor, config.atlas.samples_per_chart
     if anchor is not None and not config.atlas.single_chart and not -slots <= anchor < slots:
         raise InputError(f"joint.anchor is {anchor}, but a chart has {slots} samples: choose a lower index")
+    # A few spare dimensions only stay zero, but many take minutes.
+    if not config.atlas.single_chart and config.pols.k > max(slots, 16):
+        raise InputError(f"pols.k is {config.pols.k}, but a chart has {slots} samples: choose fewer dimensions")
     # Each pixel of a chart is learnt once for every domain that holds it.
     sides = (
         min(size, 4 * config.lines) / step for size, step in zip(config.pols.domain, config.pols.stride, strict=True)

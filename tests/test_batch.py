@@ -104,6 +104,7 @@ def test_results_of_other_settings_or_footage_are_neither_skipped_nor_replaced(c
         ("run card --out out --set lines=1", "lines"),
         ("run card --out out --set joint.anchor=30", "joint.anchor"),
         ("run card/a.mp4 --out out --set pols.k=100000", "k"),
+        ("run card/a.mp4 --out out --set pols.k=200", "pols.k"),
         ("run card/a.mp4 --out out --set pols.stride=1,1", "pols.stride"),
         ("apply A.mov card --out out", "A.mov"),
         ("align - card --out out", "only INPUT"),
