@@ -98,6 +98,11 @@ def test_neighbours_that_meet_and_go_on_together_stay_two(stage):
     assert agreement(stage(masked(truths)), truths) > 0.98
 
 
+def test_neighbours_that_keep_touching_and_parting_are_two():
+    truths = [drawn((1, 60 + 2 * t, 90, 14, 30), (2, 87 + 2 * t + 6 * (t % 10 < 5), 90, 14, 28)) for t in range(60)]
+    assert agreement(whole_clip(masked(truths)), truths) > 0.98
+
+
 def test_a_newcomer_beside_its_double_is_another_object(stage):
     truths = [drawn((1, 80 + t, 90, 12, 70), *[(2, 132 + t, 90, 12, 70)] * (t > 10)) for t in range(25)]
     assert agreement(stage(masked(truths, logit=6, colours=COLOURS[[0, 1, 1]])), truths) == 1

@@ -38,11 +38,14 @@ class Entry:
                 self.path, self._stride = self.path[::2], 2 * self._stride
         left, top, width, height = found.box
         whole = min(left, top, frame.shape[1] - left - width, frame.shape[0] - top - height) > 0
-        # The largest view is the clearest, unless the border cuts it or stray pixels widen its box.
-        if (quality := found.area**2 / found.mask.size * (1 if whole else 0.2)) > 1.2 * self._shown:
-            crop = frame[grown(found.slices, max(found.mask.shape) // 8 + 4)]
+        # A large view is a clear one, unless the border cuts it or stray pixels widen its box.
+        if (quality := found.area**2.5 / found.mask.size**2 * (1 if whole else 0.4)) > 1.1 * self._shown:
+            box = grown(found.slices, max(found.mask.shape) // 8 + 4)
+            crop = frame[box] // 2
+            own = crop[top - box[0].start :, left - box[1].start :][:height, :width]
+            np.copyto(own, frame[found.slices], where=found.mask[..., None])
             scale = min(PICTURE_SIDE / max(crop.shape), 1)
-            self.picture = resize(crop, tuple(max(round(side * scale), 1) for side in crop.shape[:2])).copy()
+            self.picture = resize(crop, tuple(max(round(side * scale), 1) for side in crop.shape[:2]))
             self._shown = quality
 
 

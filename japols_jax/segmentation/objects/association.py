@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from japols_jax.segmentation.objects.regions import Foreground, Region
-from japols_jax.segmentation.objects.tracks import Sighting, Track
+from japols_jax.segmentation.objects.tracks import OBJECT_SCORE, Sighting, Track
 
 LEAST_OVERLAP = 0.15
 NEAR = 0.2
@@ -17,7 +17,7 @@ _OUTWARDS = np.array([-1.0, -1.0, 1.0, 1.0])
 def associate(
     tracks: Sequence[Track], regions: Sequence[Region], frame: Foreground, labels: np.ndarray
 ) -> dict[int, list[Track]]:
-    """The tracks in the region with each label. Only objects share a region."""
+    """The tracks in the region with each label."""
     owners: dict[int, list[Track]] = defaultdict(list)
     if not tracks or not regions:
         return owners
@@ -35,12 +35,18 @@ def associate(
         if row not in matched and regions[column].label not in owners:
             matched.add(row)
             owners[regions[column].label].append(tracks[row])
-    # An object with no region of its own may have run into another's.
+    # A track with no region of its own may have run into another's.
     for row, track in enumerate(tracks):
-        alone = row not in matched and track.is_object and track.missed <= 2
+        alone = row not in matched and _may_share(track) and track.missed <= 2
         if alone and (label := label_under(track, frame, labels)):
-            owners[label] = [other for other in owners[label] if other.is_object] + [track]
+            owners[label] = [other for other in owners[label] if _may_share(other)] + [track]
     return owners
+
+
+def _may_share(track: Track) -> bool:
+    """An object does, and for a while so does a sure track that has begun to show itself apart."""
+    begun = track.peak >= OBJECT_SCORE and track.independence >= 0.5
+    return track.is_object or (begun and track.shared < 8 * track.independence)
 
 
 def _precedence(track: Track) -> float:
@@ -75,7 +81,7 @@ def find_hosts(sightings: Sequence[Sighting], tracks: Sequence[Track]) -> None:
             sighting.track.part_of = sighting.host if sighting.host.is_object else sighting.track.part_of
             inside = float(sides[row, column].clip(0).prod() / _areas(boxes[row]))
             weight = 0.5 * min(3 * sighting.track.area / sighting.host.area, 1) * (1 - inside)
-        sighting.track.independence += weight
+        sighting.track.independence += 0 if sighting.track.shared else weight
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:

@@ -35,6 +35,8 @@ class Track:
     """Frames since it was last seen."""
     hidden: int = 0
     """Frames that it has spent behind another track since then."""
+    shared: int = 0
+    """Frames since it last had a region to itself."""
     colours: np.ndarray | None = None
     """(BANDS, COLOURS) float32: how many of its pixels have each colour."""
     score: float = 0.0
@@ -116,12 +118,14 @@ class Track:
         self.box, self.velocity = (box[0], box[1], box[2], box[3]), (velocity[0], velocity[1])
         self.area += (region.area - self.area) * (gain if within is None else 0.05)
         self.seen, self.missed, self.hidden = self.seen + 1, 0, 0
+        self.shared = 0 if within is None else self.shared + 1
 
     def hide_in(self, box: Box) -> None:
         """It is not seen, so it must be behind the region with this box."""
         left, top, right, bottom = self.box
         x, y = _common(box[0] - left, box[2] - right), _common(box[1] - top, box[3] - bottom)
         self.box, self.hidden = (left + x, top + y, right + x, bottom + y), self.hidden + 1
+        self.shared += 1
         self.velocity = self.velocity[0] + 0.1 * x, self.velocity[1] + 0.1 * y
 
     def learn_colours(self, frame: Foreground, planes: np.ndarray, labels: np.ndarray, region: Region) -> None:
