@@ -232,6 +232,11 @@ def test_reading_goes_on_at_the_key_frame_after_a_bad_packet(name, reordered, pa
             list(read_clip(path, start=10, end=12))
 
 
+def test_joined_recordings_reach_further_than_their_header_says(frames, tmp_path):
+    clip = read_clip(BUILDERS["two-recordings"](frames, tmp_path))
+    assert clip.expected < COUNT and clip.reaches(COUNT - 1) and not clip.reaches(COUNT)
+
+
 def test_a_rate_in_the_header_that_the_frames_belie_is_not_used(frames, tmp_path):
     times = uneven_milliseconds(COUNT)
     path = write_video(frames, tmp_path, "clip.webm", codec="libvpx", milliseconds=times, rate=1000)

@@ -102,7 +102,7 @@ def _identity(args: Namespace) -> str:
 
 def _stamp(path: Path) -> list[object]:
     try:
-        files = [file.stat() for file in (path.iterdir() if path.is_dir() else [path]) if file.is_file()]
+        files = [file.stat() for file in (path.glob("[!.]*") if path.is_dir() else [path]) if file.is_file()]
     except OSError:  # The reader will say what is wrong.
         files = []
     return [path.name, sum(file.st_size for file in files), max((file.st_mtime_ns for file in files), default=0)]

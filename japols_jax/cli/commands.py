@@ -273,7 +273,8 @@ def _inputs(args: Namespace) -> list[Path]:
 
 
 def _folder(args: Namespace, clip: Clip) -> AbstractContextManager[Path]:
-    _check_lock(args, clip.picked[: clip.expected])
+    if args.lock is not None and not (clip.picked.start <= args.lock <= clip.picked[-1] and clip.reaches(args.lock)):
+        _check_lock(args, clip.picked[: clip.expected])
     return output_folder(args.out, [FILES[word] for word in args.save], _inputs(args), args.overwrite, args.job)
 
 

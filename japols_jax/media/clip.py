@@ -77,6 +77,10 @@ class Clip(ABC):
         if last.time > first.time:
             self.rate = (last.index - first.index) / self.picked.step / (last.time - first.time)
 
+    def reaches(self, index: int) -> bool:
+        """Whether the input goes on to that frame, as far as can be told without decoding."""
+        return index <= self.picked[: self.expected][-1]
+
     def __length_hint__(self) -> int:
         return self.expected or 0
 

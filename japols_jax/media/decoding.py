@@ -72,7 +72,7 @@ class VideoClip(Clip):
                 raise InputError(f"{path} has no frame to read: it is {cause}; copy or export it again")
         self.sound = Soundtrack(path, clock.origins)
         self.expected = len(range(picked.start, min(picked.stop, count), picked.step)) or None
-        if picked.start and not self._reaches(picked.start):
+        if picked.start and not self.reaches(picked.start):
             self.damage = f"{path} is cut short before frame {picked.start}" if self._cut_short else None
             raise self._nothing_to_read()
 
@@ -91,8 +91,8 @@ class VideoClip(Clip):
         self.rate = 1 / (self._period * self.picked.step)
         self._converted(first, VideoReformatter(), "rgb24")
 
-    def _reaches(self, index: int) -> bool:
-        """Whether the file has a packet for that frame. Nothing is decoded."""
+    def reaches(self, index: int) -> bool:
+        # The packets are counted, since the header of joined recordings gives the length of one.
         with open_video(self.path) as container:
             return next(islice(packets(container, picture_track(container, self.path)), index, None), None) is not None
 

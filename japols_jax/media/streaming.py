@@ -58,6 +58,9 @@ class StreamClip(VideoClip):
         self._period, self._slots, self.expected = stated_period(track), chain([first], slots), None
         self._describe(track, first.frame)
 
+    def reaches(self, index: int) -> bool:
+        return True
+
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
         with self._container:
             yield from self._pictures(self._container, self._slots)
