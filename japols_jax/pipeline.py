@@ -40,6 +40,7 @@ from japols_jax.segmentation.network import Weights, shipped_weights
 from japols_jax.segmentation.objects.sharing import all_foregrounds
 from japols_jax.segmentation.objects.stage import Choice, set_aside, track_clip, track_stream, with_objects
 from japols_jax.segmentation.segmenting import as_frame, complete_mover, finish_sample, has_large_mover
+from japols_jax.segmentation.shadows import without_shadows
 from japols_jax.separations import Backgrounds, composite
 from japols_jax.streams import Store, Stored, deferred
 from japols_jax.tracking.poses import FramePose, Tracked
@@ -204,7 +205,7 @@ def learn(
         samples.append(finish_sample(sample, result, kept, None if masks is None else covered(masks, sample)))
         segmented[sample.frame.index] = Remembered.of(result, scratch)
 
-    scenes = [list(group) for _, group in groupby(samples, lambda sample: sample.scene)]
+    scenes = [without_shadows(list(group), kept) for _, group in groupby(samples, lambda sample: sample.scene)]
     path = np.array(
         [np.full((3, 3), np.nan) if pose.scene_from_frame is None else pose.scene_from_frame for pose in poses]
     )

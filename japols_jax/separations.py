@@ -34,7 +34,7 @@ def composite(
             return None
         if projecting and frame.projection is not None:
             return resize(frame.projection, frame.mask.shape)
-        return remover.from_atlas(frame)
+        return remover.from_atlas(frame, quick=callable(backgrounds))
 
     def separation(frame: Masked, background: np.ndarray | None) -> Separation:
         view = frame.tracked.view

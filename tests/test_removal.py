@@ -19,6 +19,7 @@ from japols_jax.rendering.removal import Remover
 from japols_jax.results import TrackedObject
 from japols_jax.segmentation.given import with_given_mask
 from japols_jax.segmentation.masks import Masked
+from japols_jax.segmentation.shadows import without_shadows
 from japols_jax.tracking.poses import FramePose, Tracked
 
 SHAPE, FRAMES = (120, 240), 20
@@ -138,11 +139,22 @@ def test_the_fill_has_the_frames_blur_and_grain():
 
     rng, masks = np.random.default_rng(0), [box(20 + 24 * index) for index in range(9)]
     noisy = [shot(ground(index) + rng.normal(0, 5, (*SHAPE, 1)), mask) for index, mask in enumerate(masks)]
-    assert 0.8 < detail(plates_of(stream(noisy, masks))[4], masks[4]) / detail(noisy[4], ~masks[4]) < 1.2
+    assert 0.75 < detail(plates_of(stream(noisy, masks))[4], masks[4]) / detail(noisy[4], ~masks[4]) < 1.2
     truth = [ground(index) for index in range(9)]
     sharp, truth[4] = truth[4], cv2.blur(truth[4], (3, 3))
     found = plates_of(stream(list(map(shot, truth, masks)), masks))[4]
     assert psnr(found, truth[4], masks[4]) > psnr(sharp, truth[4], masks[4]) + 3
+
+
+def test_a_samples_shadow_is_no_background_but_dark_scenery_is():
+    samples = []
+    for index in range(8):
+        left = 20 + 24 * index
+        colour = shot(ground(index), box(left), shadow_of(left) | box(100 - index, 4, 40, 16))
+        background = ~box(left - 4, 26, 24, 48)[2::4, 2::4]
+        samples.append(Sample(index, 0, translation(index, 0), colour, colour, background, np.float16(0) * background))
+    background = without_shadows(samples)[3].background
+    assert not background[shadow_of(92)[2::4, 2::4]].any() and background[:5].all() and background[:, 40:].all()
 
 
 def test_a_frame_that_is_all_mask_or_has_no_pose_gets_a_plate():

@@ -57,10 +57,13 @@ def measure(frame: Tracked, following: Tracked, hidden: np.ndarray, next_hidden:
     return Measured(in_cells, resize(flow, grid) * np.float32(grid[0] / shape[0]), weights)
 
 
-def complete(measured: Measured, hidden: np.ndarray, next_hidden: np.ndarray, *, robust: bool = False) -> Step:
+def complete(
+    measured: Measured, hidden: np.ndarray, next_hidden: np.ndarray, *, robust: bool = False, noise: float = 0.0
+) -> Step:
     """Carry the flow smoothly across what is hidden in either frame, and invert it.
 
     If `robust`, also across whatever moves unlike its surroundings, such as a shadow that is yet to be found.
+    Where the parallax is no more than `noise`, in cells, the homography alone is followed, which does not drift.
     """
     grid, matrix, coarse = hidden.shape, measured.next_from_frame, coarse_shape(hidden.shape, 2)
     weights = measured.weights * (1 - widened(hidden | resample(next_hidden, matrix, grid)))
@@ -69,7 +72,11 @@ def complete(measured: Measured, hidden: np.ndarray, next_hidden: np.ndarray, *,
     for _ in range(2 * robust):
         off = values - interpolate(values, trusted, _RIGID)
         trusted = weights * geman_mcclure((off[..., 0] ** 2 + off[..., 1] ** 2) / _ASTRAY**2)
-    parallax, cells = resize(interpolate(values, trusted, _SUPPLE), grid), pixel_grid(grid)
+    parallax = interpolate(values, trusted, _SUPPLE)
+    if noise:
+        power = cv2.blur(parallax[..., 0] ** 2 + parallax[..., 1] ** 2, (21, 21)) ** 2
+        parallax *= (power / (power + noise**4 + 1e-20))[..., None]
+    parallax, cells = resize(parallax, grid), pixel_grid(grid)
     origins = cv2.perspectiveTransform(cells, np.linalg.inv(matrix))
     return Step(
         cv2.perspectiveTransform(cells + parallax, matrix) - cells,

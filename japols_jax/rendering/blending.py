@@ -56,7 +56,7 @@ def matched(plate: Plate, region: Region, patch: np.ndarray, painted: np.ndarray
 
     wanted, present = _grain(frame, clear), _grain(patch, cv2.erode(painted, None))
     # The whole frame has plainer parts than the region, in which less texture passes for grain.
-    missing = wanted > present and min(np.sqrt(wanted**2 - present**2), 0.85 * _grain(plate.full, shows(plate.cells)))
+    missing = wanted > present and min(np.sqrt(wanted**2 - present**2), 0.75 * _grain(plate.full, shows(plate.cells)))
     if missing < 0.3:
         return patch
     # Seeded by the frame, so that the grain is fresh in each and the same in every run.

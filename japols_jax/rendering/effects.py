@@ -33,11 +33,14 @@ def find_effects(cells: np.ndarray, objects: np.ndarray, references: Sequence[np
     """
     darker, darker_than_few, unlike = _evidence(cells, references)
     side = min(objects.shape)
+    gap = round(CHANGE_GAP * side)
     shadows = _attached(darker, SHADOW, FAINT_SHADOW, objects, round(SHADOW_GAP * side), 3)
+    # A shadow may go on up a wall or over a bench, after a gap. Amid clutter, anything would pass for that.
+    if shadows.any() and _clutter(darker) < FAINT_SHADOW / 2:
+        shadows |= _attached(darker, SHADOW, FAINT_SHADOW, objects | shadows, gap, 12)
     for _ in range(8):
         shadows |= widened(shadows) & (darker_than_few > DEEP_SHADOW * _UNIT)
     # Blur and missed limbs lie close to an object, and its reflection lies below it.
-    gap = round(CHANGE_GAP * side)
     zone = widened(objects, gap)
     for left, top, width, height, _ in cv2.connectedComponentsWithStats(objects)[2][1:].tolist():
         zone[top + height : top + 2 * height, left : left + width] = 1
@@ -78,8 +81,11 @@ def _differences(own: list[np.ndarray], other: list[np.ndarray], shown: np.ndarr
 
     most, least = reduce(cv2.max, changes), reduce(cv2.min, changes)
     edge = cv2.subtract(other[1], cv2.erode(other[1], None))
-    # A shadow dims all three colours about alike. It only darkens, where misalignment brightens just as often.
-    dimmed = cv2.subtract(cv2.addWeighted(least, 1.3, most, -0.3, 0), level)
+    # A shadow dims all three colours about alike, but for blue, which the sky may keep up.
+    low, high = cv2.min(changes[0], changes[1]), cv2.addWeighted(changes[1], 0.5, most, 0.5, 0)
+    low = cv2.min(low, cv2.addWeighted(changes[2], 3, level, -2, 8))
+    dimmed = cv2.subtract(cv2.addWeighted(low, 1.5, high, -0.5, 0), level)
+    # It only darkens, where misalignment brightens just as often.
     misfit = cv2.blur(cv2.min(cv2.subtract(level, changes[1]), 20) & shown, (7, 7))
     # Texture is mostly in the brightness, so a change of hue says more.
     hue = cv2.addWeighted(most, 2, least, -2, -4)
@@ -99,21 +105,32 @@ def _ranked(best: list[np.ndarray], new: np.ndarray, better: Callable, worse: Ca
     return ranked
 
 
+def _clutter(evidence: np.ndarray) -> float:
+    """How much the picture differs in general."""
+    return float(np.percentile(evidence[::2, ::2], 95)) / _UNIT
+
+
 def _attached(evidence: np.ndarray, high: float, low: float, objects: np.ndarray, gap: int, core: int) -> np.ndarray:
     """The patches of `high` evidence that touch an object, with the `low` evidence round them.
 
     One that has at least `core` inner cells may lie up to `gap` cells away.
     """
-    strong, faint = ((evidence > limit * _UNIT).view(np.uint8) for limit in (high, low))
-    count, labels = cv2.connectedComponents(widened(strong))
-    marked = strong > 0
-    labels, inner = labels[marked], cv2.erode(strong, np.ones((2, 2), np.uint8))
-    areas, cores, near, touching = (
-        np.bincount(labels, cells[marked], count) for cells in (strong, inner, widened(objects, gap), widened(objects))
+    # Where little else differs, weaker evidence can be trusted to join the patches, as the legs of a long shadow do.
+    # Where much does, as under parallax, it takes more to start one.
+    clutter = _clutter(evidence)
+    high = np.clip(2.5 * clutter, high, 1.5 * high)
+    limits = high, np.clip(3 * clutter, 1.25 * low, high), low
+    strong, fair, faint = ((evidence > limit * _UNIT).view(np.uint8) for limit in limits)
+    count, labels = cv2.connectedComponents(widened(fair))
+    marked = fair > 0
+    labels, inner = labels[marked], cv2.erode(fair, np.ones((2, 2), np.uint8)) & strong
+    areas, strengths, cores, near, touching = (
+        np.bincount(labels, cells[marked], count)
+        for cells in (fair, strong, inner, widened(objects, gap), widened(objects))
     )
-    attached = ((touching > 0) | ((near > 0) & (cores >= core))) & (areas <= LARGEST_SHADOW * objects.sum())
+    attached = (touching > 0) | ((near > 0) & (cores >= core))
     found = np.zeros_like(strong)
-    found[marked] = attached[labels]
+    found[marked] = (attached & (strengths > 0.05 * areas) & (areas <= LARGEST_SHADOW * objects.sum()))[labels]
     for _ in range(4):
         found = widened(found) & faint
     return cv2.morphologyEx(found, cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))

@@ -9,7 +9,8 @@ from japols_jax.rendering.holes import Plate, Region, shows, widened
 
 PATCHES = 24
 """About this many cover a hole: a larger hole takes larger ones."""
-MOST_CANDIDATES = 2500
+CANDIDATES = 400, 2500
+"""The fewest and the most patches to choose from."""
 _PROBES = 9
 """Patches are compared at this many cells a side."""
 
@@ -30,14 +31,16 @@ def _quilt(plate: Plate, region: Region) -> np.ndarray:
     waiting = np.zeros_like(known)
     waiting[region.cells] = widened(plate.hole[region.cells], RING)
     radius = int(np.clip(np.sqrt(waiting.sum() / PATCHES), 4, 16))
-    while radius > 1 and not len(centres := _candidates(known, radius, region)):
+    most = int(np.clip(4 * waiting.sum(), *CANDIDATES))
+    while radius > 1 and not len(centres := _candidates(known, radius, region, most)):
         radius //= 2
     if radius <= 1:
         return picture
 
     steps = np.unique(np.linspace(-radius, radius, _PROBES).round().astype(int))
     probes = np.stack(np.meshgrid(steps, steps, indexing="ij"), -1).reshape(-1, 2)
-    library = sketch[tuple((centres[:, None] + probes).T)].transpose(1, 0, 2).reshape(len(centres), -1)
+    strides = region.grid[1], 1
+    library = sketch.reshape(-1, 3).take(np.add.outer(centres @ strides, probes @ strides), 0).reshape(len(centres), -1)
     squares, scales = library**2, np.divide(region.size, region.grid)
     side, core = 2 * radius + 1, max(2 * radius // 3, 1)
     while waiting.any():
@@ -69,9 +72,9 @@ def _quilt(plate: Plate, region: Region) -> np.ndarray:
     return picture
 
 
-def _candidates(known: np.ndarray, radius: int, region: Region) -> np.ndarray:
+def _candidates(known: np.ndarray, radius: int, region: Region, most: int) -> np.ndarray:
     """The (row, column) of the wholly known patches nearest to the region."""
     whole = cv2.erode(known, np.ones((2 * radius + 3,) * 2, np.uint8), borderType=cv2.BORDER_CONSTANT, borderValue=0)
     centres = np.argwhere(whole[:, ::2]) * [1, 2]
     distances = np.abs(centres - [(span.start + span.stop) / 2 for span in region.cells]) @ [2, 1]
-    return centres[np.argsort(distances, kind="stable")[:MOST_CANDIDATES]]
+    return centres[np.argsort(distances, kind="stable")[:most]]

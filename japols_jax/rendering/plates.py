@@ -16,7 +16,7 @@ from japols_jax.rendering.compositing import CELL, DOUBTS, Painting, cells
 from japols_jax.rendering.holes import Plate, grid_of, on_grid, widened, with_clear
 from japols_jax.tracking.poses import Tracked
 
-MOST_CANDIDATES = 40
+MOST_CANDIDATES, NEAREST = 40, 8
 
 
 class Samples:
@@ -41,10 +41,13 @@ class Samples:
             references.append(resample(own, matrix, grid, extend=False))
         return references
 
-    def paint(self, frame: Tracked, plate: Plate, beyond: int = 0) -> None:
-        """Fill what the samples show of the plate's hole, in place."""
+    def paint(self, frame: Tracked, plate: Plate, beyond: int = 0, quick: bool = False) -> None:
+        """Fill what the samples show of the plate's hole, in place. If `quick`, each place is painted from one."""
         if plate.hole.any() and (found := self._near(frame, beyond)):
-            _paint(plate, _scene_from(frame, plate.full.shape), found, self._full, frame.pose.error or 0.0)
+            # Many faint layers average the noise away. They would blur what is not well aligned, and be slow on large
+            # holes.
+            opacity = float(np.clip(max(quick, 2 * (frame.pose.error or 0), 10 * plate.hole.mean()), 0.22, 1))
+            _paint(plate, _scene_from(frame, plate.full.shape), found, self._full, opacity)
 
     def _near(self, frame: Tracked, beyond: int) -> list[Sample]:
         view, pose = frame.view, frame.pose
@@ -89,17 +92,14 @@ def _paint(
     scene_from_pixels: np.ndarray,
     samples: Sequence[Sample],
     full: Callable[[Sample], np.ndarray],
-    error: float,
+    opacity: float,
 ) -> None:
-    """Fill what the samples show of the plate's hole, in place. `error` is the alignment's, in working pixels."""
-    # Many faint layers average the noise away. They would blur what is not well aligned, and be slow on large holes.
-    opacity = float(np.clip(max(2 * error, 10 * plate.hole.mean()), 0.22, 1))
     for region in plate.regions():
         rows, columns = region.pixels
         plane = Plane(region.shape, scene_from_pixels @ translation(columns.start, rows.start))
         wanted = region.enlarged(widened(plate.hole[region.cells], RING) * 255)
         patch, weight = _behind(plate.full[region.pixels], wanted, opacity, plane, samples, full)
-        painted = cv2.erode((region.reduced(weight) > 0.1).view(np.uint8), None)
+        painted = 1 - widened((region.reduced(widened((weight < 0.05) * np.uint8(255))) > 0).view(np.uint8))
         paste(plate, region, matched(plate, region, levelled(plate, region, patch, painted), painted), painted)
 
 
@@ -117,13 +117,17 @@ def _behind(
     hole, surround = (resize(cv2.copyMakeBorder(image, *padding), grid) for image in (alpha, patch))
     painting, layers = Painting(plane, full, surround, cv2.dilate(hole, None) > 0), 0
     for doubt in np.minimum(DOUBTS, 0.9 * OVERRULED).tolist():
-        for sample in samples:
+        # Beyond the nearest few, neighbours in time show much the same.
+        for sample in [*samples[:NEAREST], *samples[NEAREST :: max(len(samples) // NEAREST, 1)]]:
             if painting.open.max() < 0.2:
                 break
             layers += painting.paint(
-                sample, opacity=opacity if layers * opacity < 1.7 else 1, least_share=0.01, most_doubt=doubt
+                sample,
+                opacity=opacity if layers * opacity < 1.7 else 1,
+                least_share=0.01 * (doubt == DOUBTS[0]),
+                most_doubt=doubt,
             )
-            if layers * opacity >= 1.7:
-                painting.open[painting.open < 0.7] = 0
+            if opacity == 1 or layers * opacity >= 1.7:
+                painting.open[painting.open < 0.75] = 0
         painting.open[painting.open < 0.8] = 0
     return painting.result()

@@ -47,14 +47,14 @@ def seen_at(source: Plate, positions: np.ndarray) -> np.ndarray:
     return cv2.remap(source.cells, positions, None, cv2.INTER_LINEAR)
 
 
-def propagate(plate: Plate, chains: Sequence[Sequence[Link]], *, exact: bool = False) -> None:
+def propagate(plate: Plate, chains: Sequence[Sequence[Link]], kernel: int = cv2.INTER_CUBIC) -> None:
     """Fill what the sources show of the plate's hole with their weighted mean, in place. Each is resampled once.
 
-    With `exact`, whole pixels are copied, so that what is handed on again and again keeps its texture.
+    With `INTER_NEAREST`, whole pixels are copied, so that what is handed on again and again keeps its texture.
     """
     for region in plate.regions():
-        patch, painted = _gather(plate, region, chains, cv2.INTER_NEAREST if exact else cv2.INTER_CUBIC)
-        paste(plate, region, patch if exact else matched(plate, region, patch, painted), painted)
+        patch, painted = _gather(plate, region, chains, kernel)
+        paste(plate, region, patch if kernel == cv2.INTER_NEAREST else matched(plate, region, patch, painted), painted)
 
 
 def _gather(

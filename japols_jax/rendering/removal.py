@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 
+import cv2
 import numpy as np
 
 from japols_jax.geometry.homography import coarse_shape, pixel_grid
@@ -28,6 +29,8 @@ KEY_SPACING = 12
 """What they leave is filled in one frame in this many, and carried from there to the others."""
 PIXELS_IN_REACH, LEAST_REACH = REACH * 1920 * 1080, 8
 """Larger frames have a shorter reach, since three to four times as many frames wait in memory."""
+FLOW_NOISE = 0.04
+"""Cells a frame of parallax that the flow shows where there is none."""
 
 
 @dataclass(frozen=True)
@@ -58,17 +61,20 @@ class Remover:
         whole = [list(map(as_whole, samples)) for samples in model.samples] if model.backgrounds_only else None
         self._invented = whole and Samples(whole, new_footage)
 
-    def from_atlas(self, frame: Masked, invented: Samples | None = None) -> np.ndarray:
-        """One frame's plate, from the model alone. What nobody saw comes from samples that have it `invented`."""
+    def from_atlas(self, frame: Masked, invented: Samples | None = None, *, quick: bool = False) -> np.ndarray:
+        """One frame's plate, from the model alone. What nobody saw comes from samples that have it `invented`.
+
+        A `quick` one has a narrow margin and a single layer.
+        """
         if not frame.mask.any():
             return frame.tracked.view.full
         references = self._samples.references(frame.tracked, 6, REFERENCES[0])
         needed = mark_effects(frame, mark_objects(frame, self._overlay), references)
-        plate = mark_margin(frame, needed, _rigid([frame])).copy()
-        self._samples.paint(frame.tracked, plate)
+        plate = mark_margin(frame, needed, 0.0 if quick else _rigid([frame])).copy()
+        self._samples.paint(frame.tracked, plate, quick=quick)
         plate.hole[:] &= widened(needed.hole)
         if guesses := invented or self._invented:
-            guesses.paint(frame.tracked, plate)
+            guesses.paint(frame.tracked, plate, quick=True)
         inpaint(plate)
         return with_kept(frame, plate)
 
@@ -104,7 +110,7 @@ class Remover:
                 continue
             # The atlas has what was seen long before or after. Only what nobody saw is invented, and only once.
             self._samples.paint(frame.masked.tracked, frame.plate, self._reach)
-            propagate(frame.plate, _chains((run[::-1], frame, [])), exact=True)
+            propagate(frame.plate, _chains((run[::-1], frame, [])), cv2.INTER_NEAREST)
             inpaint(frame.plate)
             for position in range(1, len(run)):
                 yield run[position], _chains((run[position - 1 :: -1], run[position], [*run[position + 1 :], frame]))
@@ -135,15 +141,21 @@ def _measure(window: _Window) -> _Frame:
 
 def _complete(_: list[_Frame], frame: _Frame, later: list[_Frame]) -> _Frame:
     """The flow again, now without the effects, so that it can follow the background closely."""
-    step = complete(frame.measured, frame.hidden, later[0].hidden) if frame.measured else None
+    step = (
+        complete(frame.measured, frame.hidden, later[0].hidden, noise=FLOW_NOISE * frame.rigid**2)
+        if frame.measured
+        else None
+    )
     return replace(frame, measured=None, step=step)
 
 
 def _fill(window: _Window) -> _Frame:
     frame = window[1]
     plate = frame.plate.copy()
-    # Where frames align well, those further away count for more, which averages out more noise.
-    propagate(plate, _chains(window, SOURCES, 1 - 0.5 * frame.rigid))
+    # Where frames align well, those further away count for more, which averages out more noise. Only then does the
+    # sharper, slower kernel pay.
+    kernel = cv2.INTER_LANCZOS4 if frame.rigid == 1 and plate.hole.mean() < 0.08 else cv2.INTER_CUBIC
+    propagate(plate, _chains(window, SOURCES, 1 - 0.8 * frame.rigid**2), kernel)
     # A margin that no frame showed is better left than invented.
     plate.hole[:] &= widened(frame.hidden)
     return replace(frame, plate=plate)

@@ -23,8 +23,6 @@ from japols_jax.tracking.poses import FramePose, Tracked
 
 EARLIER = 4
 """A sample takes what nobody saw from this many before it, so that it is invented only once."""
-ONE_LAYER = 0.5
-"""An alignment error at which each place is painted from one sample."""
 
 
 def scrubbed(model: Model, store: Store = in_memory) -> Model:
@@ -49,9 +47,11 @@ def _scrubbed_samples(samples: Sequence[Sample], remover: Remover, store: Store)
             full, colour = sample.full(), np.asarray(sample.colour)
             grey = cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY)
             view = View(sample.index, full, colour, grey, np.full_like(grey, 255))
-            frame = Tracked(view, FramePose(sample.scene, "ok", sample.scene_from_frame, error=ONE_LAYER))
+            frame = Tracked(view, FramePose(sample.scene, "ok", sample.scene_from_frame))
             earlier = Samples([done] * (sample.scene + 1), False) if done else None
-            plate = remover.from_atlas(Masked(frame, None, resize_mask(foreground, full.shape), None, None), earlier)
+            plate = remover.from_atlas(
+                Masked(frame, None, resize_mask(foreground, full.shape), None, None), earlier, quick=True
+            )
             sample = replace(sample, jpeg=store(as_jpeg(plate)), colour=store(resize(plate, sample.shape)))
         done = [*done[1 - EARLIER :], as_whole(sample)]
         yield sample
