@@ -148,6 +148,8 @@ def test_the_saved_regressor_guesses_well_and_refinement_makes_it_exact(trained,
         errors([tracked.pose.scene_from_frame for tracked in locate(model, views(frames, 180), model.config)]).max()
         < 1.5
     )
+    hazy = np.rint(0.15 * frames[2:3] + 150).astype(np.uint8)
+    assert errors([next(locate(model, views(hazy, 180), model.config)).pose.scene_from_frame])[2] < 1.5
     stranger = render("pan", frames=1, shape=SHAPE, seed=1).frames
     assert next(locate(model, views(stranger, 180), model.config)).pose.status == "lost"
 

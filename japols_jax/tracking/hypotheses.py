@@ -46,7 +46,7 @@ def choose(match: Match, others: Iterable[Match], guesses: Iterable[np.ndarray],
         return Choice(match, np.inf)
     agreements = [agreement(key.frame.texture, frame.texture, motion) for motion in motions]
     histories = [(0.4 + match.belief_in(motion)) ** 2 for motion in motions]
-    best, lead = 0, np.inf
+    best, lead, covered = 0, np.inf, None
     for rival in range(1, len(motions)):
         claims = {a: claim(agreements[a], agreements[b]) for a, b in ((best, rival), (rival, best))}
         scores = {a: histories[a] * as_background(claims[a]) + 1e-3 for a in claims}
@@ -57,17 +57,16 @@ def choose(match: Match, others: Iterable[Match], guesses: Iterable[np.ndarray],
         if later and scores[best] < CLOSE * scores[loser] and claims[loser].mean() > 0.05:
             front = in_front(key.frame, frame, (motions[best], motions[loser]), later[-1])
             best, loser = (loser, best) if front == 0 else (best, loser)
+            covered = covered if front is None else best
         for still, moving in ((best, loser), (loser, best)):
-            if apart(motions[still], np.eye(3), shape) < TOLERANCE / 2 and (
-                (hull := _hull(agreements[moving], claims[moving] > 0, claims[still] > 0)) is not None
-            ):
-                if passes_behind(key.frame, frame, motions[moving], later):
+            if claims[moving].mean() > 0.05 and apart(motions[still], np.eye(3), shape) < TOLERANCE / 2:
+                hull, lead = _hull(agreements[moving], claims[moving] > 0, claims[still] > 0), 1.0
+                if hull is not None and passes_behind(key.frame, frame, motions[moving], later):
                     return Choice(match, 1.0, cv2.resize(hull, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT))
-                lead = 1.0
     if best < len(fits):
-        return Choice(fits[best], lead)
+        return Choice(replace(fits[best], covered=covered == best), lead)
     found = polish(key.anchor, frame.normalised, motions[best])
-    return Choice(Match(key, frame, found) if found else match, 1.0)
+    return Choice(Match(key, frame, found, covered == best) if found else match, 1.0)
 
 
 def or_locked(match: Match) -> Match:
@@ -84,7 +83,9 @@ def _hull(agreed: np.ndarray, own: np.ndarray, others: np.ndarray) -> np.ndarray
     if own.mean() < 0.2 or agreed[own].mean() < RIGID:
         return None
     # A stray cell would stretch the hull over the border.
-    points = cv2.findNonZero(cv2.medianBlur(own.view(np.uint8), 3))
+    points = cv2.findNonZero(
+        (own & (cv2.boxFilter(own.view(np.uint8), -1, (3, 3), normalize=False) > 2)).view(np.uint8)
+    )
     if points is None:
         return None
     hull = cv2.fillConvexPoly(np.zeros(own.shape, np.uint8), cv2.convexHull(points), 255)

@@ -13,8 +13,9 @@ from japols_jax.tracking.registration import CELLS, SURE, TOLERANCE, Anchor, Reg
 LEAST_OVERLAP = 0.72
 WORN = 0.55
 """A keyframe left with this share of its best support is replaced by the next good frame."""
-LEAST_SPREAD = 0.7
-"""A moving camera renews a keyframe whose inliers have shrunk to this share of its points' area."""
+LEAST_SPREAD, LOOSE = 0.6, 0.24
+"""A moving camera renews a keyframe whose inliers have shrunk to this share of its points' area, or whose
+fit has this `uncertainty`."""
 HUDDLED = 0.5
 """Inliers that spread over less than this share of the frame may all lie on the subject."""
 MOST_UNCERTAINTY = 0.5
@@ -54,6 +55,8 @@ class Match:
     key: Keyframe
     frame: Frame
     found: Registration
+    covered: bool = False
+    """True if its layer was seen to be covered by a rival's, which settles that it is the background."""
 
     @property
     def scene_from_frame(self) -> np.ndarray:
@@ -132,7 +135,7 @@ def updated(
     found = match.found if match and match.key is key else None
     belief, support, reach, points = key.belief.copy(), 0.0, 0.0, key.frame.anchor
     if found:
-        belief[found.visible] += LEARNING * (found.inliers - belief[found.visible])
+        belief[found.visible] += (1 if match and match.covered else LEARNING) * (found.inliers - belief[found.visible])
         support = points.weights[found.visible] @ found.inliers / points.weights[found.visible].sum()
         reach = spread(points.points[found.visible[found.inliers]]) / spread(points.points)
     lately = support if key.support is None else key.support + LEARNING * (support - key.support)
@@ -145,10 +148,21 @@ def updated(
     health, placed = lately / key.best_support, match is not None
     moving_on = distance(key_from_frame, shape) > max(0.8 * travel, 0.05 * max(shape))
     worn = health < WORN / 2 or (health < WORN and placed and support > 0.8 * lately)
-    if not (worn or (moving_on and placed and reach < LEAST_SPREAD) or overlap(key_from_frame, shape) < LEAST_OVERLAP):
+    if not (
+        worn
+        or (moving_on and match and (reach < LEAST_SPREAD or match.uncertainty > LOOSE))
+        or overlap(key_from_frame, shape) < LEAST_OVERLAP
+    ):
         return key
+    return successor(frame, scene_from_frame, replace(match, key=key) if match and found else match)
+
+
+def successor(frame: Frame, scene_from_frame: np.ndarray, match: Match | None) -> Keyframe:
+    """A frame as a keyframe, with the history of the points that it was matched by."""
     key = Keyframe.of(frame, scene_from_frame)
-    return replace(key, belief=_inherit(belief, found, frame.anchor.points)) if found and len(key.belief) else key
+    if match is None or not len(key.belief):
+        return key
+    return replace(key, belief=_inherit(match.key.belief, match.found, frame.anchor.points))
 
 
 def distance(matrix: np.ndarray, shape: Shape) -> float:

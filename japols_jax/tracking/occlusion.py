@@ -34,7 +34,7 @@ def in_front(key: Frame, frame: Frame, key_from_frames: Sequence[np.ndarray], la
         return None
     errors = [cv2.absdiff(later.view.grey, resample(frame.view.grey, motions[a], shape))[contested] for a in (0, 1)]
     wins = [np.count_nonzero(cv2.subtract(other, own) > CHANGED) for own, other in (errors, errors[::-1])]
-    return int(np.argmax(wins)) if max(wins) > 2 * min(wins) + 0.1 * len(errors[0]) else None
+    return int(np.argmax(wins)) if max(wins) > 2 * min(wins) + 0.05 * len(errors[0]) else None
 
 
 def passes_behind(key: Frame, frame: Frame, key_from_frame: np.ndarray, later: Sequence[Frame]) -> bool:

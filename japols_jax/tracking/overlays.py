@@ -18,6 +18,8 @@ STEADY = 30
 LEAST_SHIFT, MOST_SHIFT = 2.5, 0.15
 """A frame is compared with one from which the camera has moved by at least these pixels, and at most this share."""
 FEWEST_COMPARISONS = 4
+FEWEST_PIXELS = 40
+"""Less steady detail than this in one place may be chance."""
 LARGEST_SPOT = 0.01
 """The share of the picture that one spot of dirt may cover."""
 
@@ -26,7 +28,7 @@ class OverlayFinder:
     """Watches a clip's frames go by, and compares ever fewer of them."""
 
     def __init__(self) -> None:
-        self.comparisons = self._due = 0
+        self._comparisons = self._due = 0
         self._reference: tuple[View, FramePose, np.ndarray] | None = None
         self._darkest = self._brightest = np.zeros((0, 0), np.uint8)
         self._sums: list[np.ndarray] = []
@@ -56,27 +58,30 @@ class OverlayFinder:
         self._sums = self._sums or [np.zeros(term.shape, np.float32) for term in terms]
         for term, total in zip(terms, self._sums, strict=True):
             cv2.accumulate(term, total)
-        self.comparisons += 1
-        self._due = view.index + 3 + self.comparisons // 2
+        self._comparisons += 1
+        self._due = view.index + 3 + self._comparisons // 2
         if shift > MOST_SHIFT * min(view.shape):
             self._reference = view, pose, detail
 
     def overlay(self) -> np.ndarray:
         """(h, w) uint8 at the working size: the overlay's mean grey levels, and 0 off it."""
-        if self.comparisons < FEWEST_COMPARISONS:
+        if self._comparisons < FEWEST_COMPARISONS:
             return np.zeros(self._darkest.shape, np.uint8)
-        grey, detail, energy, explained, seen, darker, unlike = (total / self.comparisons for total in self._sums)
+        grey, detail, energy, explained, seen, darker, unlike = (total / self._comparisons for total in self._sums)
         kept, energy, explained = (cv2.blur(plane, (7, 7)) for plane in (detail * detail, energy, explained))
-        # Only an edge across the camera's path proves anything: a level horizon stays put in a pan.
-        # In the middle, where a followed subject is, the detail must keep its place exactly.
+        steady = cv2.subtract(self._brightest, self._darkest) < STEADY
         outwards = np.abs(pixel_grid(grey.shape) / centre(grey.shape) - 1).max(-1)
-        sharp = (kept > np.where(outwards > 0.7, 0.7, 0.93) * energy) & (kept - explained > 0.35)
+        # In the middle, where a followed subject is, only a bold edge that never wavers will do.
+        bold = cv2.morphologyEx(self._darkest, cv2.MORPH_GRADIENT, _disc(2)) > 2 * STEADY
+        exact = (kept > 0.9 * energy) & bold & steady
+        # Only an edge across the camera's path proves anything: a level horizon stays put in a pan.
+        sharp = np.where(outwards > 0.8, kept > 0.7 * energy, exact) & (kept - explained > 0.35)
         sharp = cv2.morphologyEx(sharp.view(np.uint8), cv2.MORPH_OPEN, _disc(1))
-        if explained[sharp == 0].sum() < 0.4 * energy[sharp == 0].sum():
+        sharp &= cv2.boxFilter(sharp, cv2.CV_32F, (21, 21), normalize=False) >= FEWEST_PIXELS
+        if explained[sharp == 0].sum() < 0.3 * energy[sharp == 0].sum():
             # On water, or when driving forward, it is the camera's path that is wrong.
             return np.zeros(grey.shape, np.uint8)
         unlike, darker = (resize(plane / np.maximum(seen, 0.3), grey.shape) for plane in (unlike, darker))
-        steady = cv2.subtract(self._brightest, self._darkest) < STEADY
         near = cv2.dilate(sharp, _disc(8)) > 0
         opaque = _touching(sharp.view(bool) | steady & (near | (unlike > 0.2)), sharp.view(bool))
         # The camera may hold a subject as still as a logo, but not all of it: some detail neither stays nor pans.

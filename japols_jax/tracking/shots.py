@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from japols_jax.imaging.features import homography_from_matches, match_exactly
+from japols_jax.tracking.evidence import sharpness
 from japols_jax.tracking.frames import SAME_SHOT, SIMILAR, Frame, changed_part, lines_up, similarity
 from japols_jax.tracking.hypotheses import Choice, choose, or_locked
-from japols_jax.tracking.keyframe import Keyframe, Match, apart, distance, updated
+from japols_jax.tracking.keyframe import LEAST_SHARPNESS, Keyframe, Match, apart, distance, successor, updated
 from japols_jax.tracking.parallax import has_parallax
 from japols_jax.tracking.poses import FramePose
 from japols_jax.tracking.registration import CELLS, SURE, TOLERANCE, Registration, both_ways, polish, register
@@ -43,6 +44,7 @@ class Shot:
     def __init__(self, scene: int, first: Frame) -> None:
         self.scene, self.previous, self.step = scene, first, np.eye(3)
         self.key, self.last = Keyframe.of(first, np.eye(3)), _Placement(np.eye(3), measured=True)
+        self.measurements = 0
         self.window: np.ndarray | None = None
 
     def recognises(self, frame: Frame, *, wide: bool = False) -> bool:
@@ -61,6 +63,7 @@ class Shot:
         scene_from_frame, match = placed.scene_from_frame, placed.match
         self.step = np.linalg.solve(self.last.scene_from_frame, scene_from_frame)
         self.previous, self.last = frame, placed
+        self.measurements += placed.measured
         self.key = updated(self.key, frame, scene_from_frame, self.step, match)
         renewed = self.key.frame is frame
         if renewed and match and placed.inlier_ratio > 2 * LEAST_INLIER_RATIO:
@@ -78,21 +81,27 @@ class Shot:
         first = self._attempt(self.key, frame, self.step)
         if self._only_overlay_stays(frame, first):
             return None
-        if first and first.sure:
-            if self.last.rest or first.found.inlier_ratio > UNRIVALLED:
+        if first and first.sure and not self._carries_on(first):
+            resting = self.last.rest and first.found.inlier_ratio > 0.8 * self.last.inlier_ratio
+            if resting or first.found.inlier_ratio > UNRIVALLED:
                 return _Placement(first.scene_from_frame, first, True, max(self.last.rest - 1, 0))
             best, lead, window = choose(first, [], self._guesses(self.key), later)
-            rest = REST * (best is first and lead > CLEAR_LEAD)
+            # What stands still with many points against it may be a border, which shows once the scene has moved.
+            still = apart(best.found.anchor_from_frame, np.eye(3), frame.view.shape) < TOLERANCE
+            clear = best.found is first.found and lead > CLEAR_LEAD and not (still and first.found.inlier_ratio < EASY)
+            rest = REST * clear
             return _Placement(best.scene_from_frame, best, best.measured, rest, window)
 
         alike, shift = similarity(self.previous, frame)
         choice = self._search(self.key, frame, first, shift, later)
         if not (choice and choice.match.measured) and self.key.frame is not self.previous:
-            nearest = Keyframe.of(self.previous, self.last.scene_from_frame)
+            nearest = successor(self.previous, self.last.scene_from_frame, self.last.match)
             other = self._search(nearest, frame, self._attempt(nearest, frame, self.step), shift, later)
             if other and (choice is None or other.match.widespread or not choice.match.widespread):
                 choice = other
         match = choice.match if choice and (choice.match.found.inlier_ratio > SURE or alike > SIMILAR) else None
+        if match and self._carries_on(match):
+            return _Placement(self.last.scene_from_frame @ self.step)
         if choice and match and match.measured and (choice.window is not None or not self._jerks(match)):
             return _Placement(match.scene_from_frame, match, True, window=choice.window)
         # Only blur excuses a frame in which nothing can be found of one that was tracked with ease.
@@ -136,7 +145,7 @@ class Shot:
         guess = homography_from_matches(*match_exactly(frame.features, self.previous.features))
         if guess is None:
             return None
-        nearest = Keyframe.of(self.previous, self.last.scene_from_frame)
+        nearest = successor(self.previous, self.last.scene_from_frame, self.last.match)
         match = _matched(nearest, frame, register(nearest.anchor, frame.normalised, guess, trusted=True))
         # The overlap may be narrow, and is borne out by two kinds of point, so less certainty is asked.
         return match if match and match.found.inlier_ratio > SURE and match.uncertainty < 2 * TOLERANCE else None
@@ -155,8 +164,22 @@ class Shot:
 
     def _jerks(self, match: Match) -> bool:
         """In a fast pan only the subject may be sharp, so huddled points must not jerk the camera round."""
-        surprise = np.linalg.solve(self.last.scene_from_frame @ self.step, match.scene_from_frame)
-        return not (match.widespread or match.proven) and distance(surprise, match.frame.view.shape) > JERK
+        return not (match.widespread or match.proven) and self._surprise(match) > JERK
+
+    def _carries_on(self, match: Match) -> bool:
+        """Whether some points would jerk the camera round, while the texture still bears out its last step."""
+        if (
+            self.measurements < 3
+            or match.found.inlier_ratio > UNRIVALLED
+            or not self._surprise(match) > JERK
+            or match.proven
+        ):
+            return False
+        return sharpness(self.previous.texture, match.frame.texture, self.step) > LEAST_SHARPNESS
+
+    def _surprise(self, match: Match) -> float:
+        expected = self.last.scene_from_frame @ self.step
+        return distance(np.linalg.solve(expected, match.scene_from_frame), match.frame.view.shape)
 
     def _guesses(self, key: Keyframe) -> list[np.ndarray]:
         """The `key_from_frame` of a camera that has stood still since the frame before, and of one that carries on."""

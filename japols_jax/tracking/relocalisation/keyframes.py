@@ -16,9 +16,9 @@ from japols_jax.tracking.relocalisation.landmarks import Guess, Landmarks, Match
 SPACING = 0.25
 """Every sample has a keyframe within this `remoteness`."""
 FEATURES = 500
-GLANCE_LINES = 128
-BALLOT, ELECTED = 6, 2
-"""Keyframes are described and voted on this many at a time, and the best of each ballot are tried."""
+COARSE_LINES = 128
+BATCH, TRIED = 6, 2
+"""Keyframes are described and matched this many at a time, and the best of each batch are tried."""
 
 
 class Keyframes:
@@ -35,15 +35,15 @@ class Keyframes:
             if step is not None:
                 yield from self._landmarks.near(scene, pose @ step, view.shape)
             yield from self._landmarks.near(scene, pose, view.shape)
-        features, keyframes = _glance(view), self._in_order(last)
-        for start in range(0, len(keyframes) if len(features.points) else 0, BALLOT):
-            ballot = [(key, match_exactly(features, self._features(key))) for key in keyframes[start : start + BALLOT]]
-            for key, matches in sorted(ballot, key=lambda entry: -len(entry[1][0]))[:ELECTED]:
+        features, keyframes = _coarse_features(view), self._in_order(last)
+        for start in range(0, len(keyframes) if len(features.points) else 0, BATCH):
+            batch = [(key, match_exactly(features, self._features(key))) for key in keyframes[start : start + BATCH]]
+            for key, matches in sorted(batch, key=lambda entry: -len(entry[1][0]))[:TRIED]:
                 if (key_from_frame := homography_from_matches(*matches)) is not None:
                     yield Guess(key, key.scene_from_frame @ key_from_frame)
 
     def _in_order(self, last: Match | None) -> list[Sample]:
-        """All keyframes, those taken about when the last sighted sample was first."""
+        """All keyframes, those nearest in time to the last matched sample first."""
         time = last.sample.index if last else 0
         return sorted(self._keyframes, key=lambda key: abs(key.index - time))
 
@@ -61,9 +61,9 @@ class Keyframes:
                 yield samples[index]
 
 
-def _glance(view: View) -> Features:
+def _coarse_features(view: View) -> Features:
     """A view's coarser features, which cost a quarter as much and are enough for a guess."""
-    small = working_shape(view.shape, GLANCE_LINES)
+    small = working_shape(view.shape, COARSE_LINES)
     features = describe(resize(view.grey, small), resize(view.usable, small), FEATURES)
     return features._replace(points=transform_points(resizing(small, view.shape), features.points))
 

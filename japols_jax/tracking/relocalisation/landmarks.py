@@ -20,13 +20,13 @@ from japols_jax.imaging.contrast import normalise_contrast
 from japols_jax.imaging.resampling import resize_mask
 from japols_jax.imaging.views import View
 from japols_jax.model import Sample
-from japols_jax.tracking.registration import TOLERANCE, WINDOW, Anchor, anchor, register
+from japols_jax.tracking.registration import WINDOW, Anchor, anchor, register
 
 LEAST_SHARED = 0.12
 """A frame is placed while this share of it lies in a sample, or this share of a sample in it."""
 MOST_DOUBT = 2.5
 """A part of a sample serves as a landmark up to this `Sample.doubt`."""
-FEWEST_WITNESSES = 20
+FEWEST_INLIERS = 20
 """Points of a sample that must be found where the homography puts them."""
 
 
@@ -47,7 +47,7 @@ class Match:
     inlier_ratio: float
     """The share of the sample's visible background that is where the pose says."""
     error: float
-    """The median miss, in the frame's working pixels."""
+    """The median residual, in the frame's working pixels."""
 
 
 Proposer = Callable[[View, Match | None, np.ndarray | None], Iterable[Guess]]
@@ -74,11 +74,11 @@ class Landmarks:
         frame_from_sample = np.linalg.solve(guess.scene_from_frame, sample.scene_from_frame)
         expected = transform_points(frame_from_sample, fixed.points)
         seen = np.flatnonzero(inside(expected, view.shape, WINDOW / 2))
-        # A point behind a letterbox bar, or in what the user ignores, is no witness either way.
+        # A point behind a letterbox bar, or in what the user ignores, is no evidence either way.
         seen = seen[view.usable[tuple(expected[seen, ::-1].astype(int).T)] > 0]
-        witnesses = replace(fixed, points=fixed.points[seen], weights=fixed.weights[seen])
-        found = register(witnesses, image, np.linalg.inv(frame_from_sample), trusted=True)
-        if found is None or (found.residuals < TOLERANCE).sum() < FEWEST_WITNESSES:
+        in_view = replace(fixed, points=fixed.points[seen], weights=fixed.weights[seen])
+        found = register(in_view, image, np.linalg.inv(frame_from_sample), trusted=True)
+        if found is None or found.inliers.sum() < FEWEST_INLIERS:
             return None
         sample_from_frame = found.anchor_from_frame
         zoom = float(magnification(sample_from_frame, view.shape))

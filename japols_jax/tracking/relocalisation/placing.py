@@ -69,7 +69,7 @@ def _place(views: Iterable[View], landmarks: Landmarks, propose: Proposer) -> It
 
 
 def _best(view: View, landmarks: Landmarks, guesses: Iterable[Guess], enough: float) -> Match | None:
-    """The first guess with a high `enough` inlier ratio, or else the best that has any claim."""
+    """The first guess with a high `enough` inlier ratio, or else the best above the least."""
     image, best = normalise_contrast(view.grey), None
     for guess in guesses:
         found = landmarks.check(guess, view, image)
