@@ -32,6 +32,12 @@ class Sample:
     """(h/4, w/4) bool: false on foreground, and on what is left out of the picture."""
     doubt: Stored
     """(h/4, w/4) float16: over 1 on background that is unlike the model or moves: a shadow, water, a missed limb."""
+    aligned: np.ndarray | None = None
+    """The `scene_from_frame` at which it fits its chart best, where that differs."""
+
+    @property
+    def in_chart(self) -> np.ndarray:
+        return self.scene_from_frame if self.aligned is None else self.aligned
 
     @property
     def shape(self) -> Shape:

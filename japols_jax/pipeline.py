@@ -3,7 +3,7 @@
     track, measure_motion, pick_samples              the first pass over a clip
     synchronise, align_samples, learn_subspaces      for each chart of the scene
     segment, make_masks                              the second pass
-    track_clip, composite                            the objects of the whole clip, and the last pass
+    track_objects, composite                         the objects of the whole clip, and the last pass
 
 Each stage can be called alone, and then works on one thread and in memory. Here it is given threads and a spill file.
 """
@@ -20,8 +20,8 @@ import numpy as np
 from japols_jax import cluster
 from japols_jax.background.atlas import join_charts
 from japols_jax.background.charts import ChartSamples, align_samples, learn_subspaces, plan_charts, synchronise
-from japols_jax.background.survey import FEWEST_FRAMES, Candidate, Survey, pick_samples
-from japols_jax.config import Config, check_learnable
+from japols_jax.background.survey import FEWEST_FRAMES, Survey, pick_samples
+from japols_jax.config import Config, ForegroundConfig, check_learnable
 from japols_jax.geometry.projections import Projection
 from japols_jax.imaging.views import Frames, View, blank_views, views
 from japols_jax.model import Atlas, Model
@@ -35,12 +35,11 @@ from japols_jax.runtime.spill import SpillFile
 from japols_jax.runtime.threads import feeding, first_alone, in_parallel
 from japols_jax.scheduling import Remembered, segment_frames
 from japols_jax.segmentation.given import Masks, checked, covered, with_given_mask, with_given_mover
-from japols_jax.segmentation.masks import make_masks
+from japols_jax.segmentation.masks import Masked, make_masks
 from japols_jax.segmentation.network import Weights, shipped_weights
 from japols_jax.segmentation.objects.sharing import all_foregrounds
 from japols_jax.segmentation.objects.stage import Choice, set_aside, track_clip, track_stream, with_objects
 from japols_jax.segmentation.segmenting import as_frame, complete_mover, finish_sample, has_large_mover
-from japols_jax.segmentation.shadows import without_shadows
 from japols_jax.separations import Backgrounds, composite
 from japols_jax.streams import Store, Stored, deferred
 from japols_jax.tracking.poses import FramePose, Tracked
@@ -71,38 +70,30 @@ def run(
     if isinstance(frames, Iterator):
         raise TypeError("expected frames that can be read twice or more, such as an array, a list or `read_clip(path)`")
     config, weights, choice = config or Config(), shipped_weights(), Choice.of(only, keep)
-    first = views(frames, config.lines, ignore, progress, "tracking")
-    learnt = learn(track(feeding(first if masks is None else checked(first, masks))), config, weights, progress, masks)
-    # Even a speck of the user's is meant.
-    choosing = config.foreground if masks is None else replace(config.foreground, drop_specks=False)
-    model = learnt.model
 
-    def second_pass(placed: Iterable[Tracked], motion: list[Stored] | None) -> Iterator[Separation]:
+    def read(stage: str) -> Iterator[View]:
+        return feeding(views(frames, config.lines, ignore, progress, stage))
+
+    tracked = track(read("tracking") if masks is None else checked(read("tracking"), masks))
+    learnt = learn(tracked, config, weights, progress, masks)
+    model, count = learnt.model, len(learnt.poses)
+
+    def remaining_passes(placed: Iterable[Tracked], motion: list[Stored] | None) -> Iterator[Separation]:
         moving = recall_motion(placed, motion, config.foreground, in_parallel)
         segmented = segment_frames(moving, model.atlas, weights, model.overlay, config, remembered=learnt.segmented)
         masked = make_masks(segmented, config.foreground, in_parallel)
         masked = masked if masks is None else in_parallel(partial(with_given_mask, masks=masks), masked)
-        store = SpillFile().put
-        # One process tracks each frame while the next are segmented.
-        arriving, waiting = tee(set_aside(masked, config.foreground, store))
-        own = cluster.block(len(learnt.poses)) if split else range(len(learnt.poses))
-        found = (frame.foreground for frame in arriving if frame.index in own)
-        everyones = all_foregrounds(list(found), cluster.gather, store) if split else found
-        objects = track_clip(everyones, choosing, choice, store)
-        masked = with_objects(list(waiting), objects, last_pass(), choice, in_parallel)
+        last = read("compositing") if pictures or backgrounds else blank_views(count, model.size, model.shape)
+        # Even a speck of the user's is meant.
+        choosing = config.foreground if masks is None else replace(config.foreground, drop_specks=False)
+        masked = track_objects(masked, last, choosing, choice, cluster.block(count) if split else None)
         return composite(masked, model, config, backgrounds, False, in_parallel)
 
-    def last_pass() -> Iterator[View]:
-        if pictures or backgrounds:
-            return feeding(views(frames, config.lines, ignore, progress, "compositing"))
-        return blank_views(len(learnt.poses), model.size, model.shape)
-
-    again = feeding(views(frames, config.lines, ignore, progress, "separating"))
-    placed = (Tracked(view, pose) for view, pose in zip(again, learnt.poses, strict=True))
+    placed = (Tracked(view, pose) for view, pose in zip(read("separating"), learnt.poses, strict=True))
     if split:
         motion, reach = learnt.survey.motion, REACH if backgrounds is True else 0
-        return model, cluster.own_block(second_pass, placed, motion, learnt.poses, config.foreground, reach)
-    return model, deferred(lambda: second_pass(placed, learnt.survey.motion))
+        return model, cluster.own_block(remaining_passes, placed, motion, learnt.poses, config.foreground, reach)
+    return model, deferred(lambda: remaining_passes(placed, learnt.survey.motion))
 
 
 def fit(
@@ -197,22 +188,16 @@ def learn(
     atlas, poses = learn_atlas(_with_whole_movers(survey, config, weights, scratch), config, kept, progress)
 
     frames = (as_frame(sample, poses[sample.frame.index]) for sample in survey.samples)
-    results = progress(
-        segment_frames(frames, atlas, weights, survey.overlay, config), "masking the samples", len(survey.samples)
-    )
+    results = segment_frames(frames, atlas, weights, survey.overlay, config)
     samples, segmented = [], {}
-    for sample, result in zip(survey.samples, results, strict=True):
+    for sample, result in zip(
+        progress(survey.samples, "masking the samples", len(survey.samples)), results, strict=True
+    ):
         samples.append(finish_sample(sample, result, kept, None if masks is None else covered(masks, sample)))
         segmented[sample.frame.index] = Remembered.of(result, scratch)
-
-    scenes = [without_shadows(list(group), kept) for _, group in groupby(samples, lambda sample: sample.scene)]
-    path = np.array(
-        [np.full((3, 3), np.nan) if pose.scene_from_frame is None else pose.scene_from_frame for pose in poses]
-    )
-    paths = np.split(path, np.flatnonzero(np.diff([pose.scene for pose in poses])) + 1)
-    return Learnt(
-        Model(config, survey.size, survey.shape, atlas, scenes, paths, survey.overlay), survey, poses, segmented
-    )
+    scenes = [list(group) for _, group in groupby(samples, lambda sample: sample.scene)]
+    model = Model(config, survey.size, survey.shape, atlas, scenes, _paths(poses), survey.overlay)
+    return Learnt(model, survey, poses, segmented)
 
 
 def learn_atlas(
@@ -231,15 +216,29 @@ def learn_atlas(
     return join_charts(cluster.all_charts(charts, len(plans), store), survey, config)
 
 
+def track_objects(
+    masked: Iterable[Masked], frames: Iterable[View], config: ForegroundConfig, choice: Choice, block: range | None
+) -> Iterator[Masked]:
+    """Follow the objects through the whole clip, then give the masks back with them and with the `frames`' pixels.
+
+    With a `block`, this process contributes those frames, and gets the rest from the other processes.
+    """
+    store = SpillFile().put
+    # One process tracks each frame while the next are segmented.
+    arriving, waiting = tee(set_aside(masked, config, store))
+    found = (frame.foreground for frame in arriving if block is None or frame.index in block)
+    everyones = found if block is None else all_foregrounds(list(found), cluster.gather, store)
+    objects = track_clip(everyones, config, choice, store)
+    return with_objects(list(waiting), objects, frames, choice, in_parallel)
+
+
 def _with_whole_movers(survey: Survey, config: Config, weights: Weights, store: Store) -> Survey:
-    if config.foreground.method != "network":
-        return survey
-    large: list[Candidate] = list(filter(has_large_mover, survey.samples))
-    completed = dict(
-        zip(
-            large,
-            first_alone(partial(complete_mover, weights=weights, overlay=survey.overlay, store=store), large),
-            strict=True,
-        )
-    )
+    large = list(filter(has_large_mover, survey.samples)) if config.foreground.method == "network" else []
+    complete = partial(complete_mover, weights=weights, overlay=survey.overlay, store=store)
+    completed = dict(zip(large, first_alone(complete, large), strict=True))
     return replace(survey, samples=[completed.get(sample, sample) for sample in survey.samples])
+
+
+def _paths(poses: list[FramePose]) -> list[np.ndarray]:
+    known = [np.full((3, 3), np.nan) if pose.scene_from_frame is None else pose.scene_from_frame for pose in poses]
+    return np.split(np.array(known), np.flatnonzero(np.diff([pose.scene for pose in poses])) + 1)

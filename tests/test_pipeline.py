@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from footage import BUILDERS
 
-from japols_jax import PRESETS, InputError, fit, override, panoramas, read_clip, render, run
+from japols_jax import PRESETS, InputError, align, fit, override, panoramas, read_clip, render, run
 from japols_jax.background import survey
 from japols_jax.media.truth import find_clips
 from japols_jax.metrics import background_scores, count, mask_scores
@@ -101,6 +101,14 @@ def test_the_same_input_gives_the_same_output_whether_or_not_flow_is_remembered(
         np.testing.assert_array_equal(one.pose.scene_from_frame, other.pose.scene_from_frame)
     monkeypatch.setattr(survey, "MOST_REMEMBERED", 5)
     assert scores(masks_of(frames), [result.mask for result in first])["f"] > 0.98
+
+
+def test_run_reports_the_camera_that_align_does_across_charts():
+    frames = clip_of("pan", 40).frames
+    model, results = run(frames, backgrounds=False)
+    assert len(model.atlas.charts) > 1
+    for result, pose in zip(results, align(frames, mosaic=False).poses, strict=True):
+        np.testing.assert_allclose(result.pose.scene_from_frame, pose.scene_from_frame, atol=1e-9)
 
 
 def test_a_long_stay_keeps_a_bounded_sample():

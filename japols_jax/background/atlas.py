@@ -30,6 +30,7 @@ def join_charts(
                 np.asarray(survey.poses[nearest].scene_from_frame), pose.scene_from_frame
             )
             settled = abs(nearest - index) <= SETTLED and not pose.doubtful and config.alignment.matcher == "tracks"
-            pose = replace(pose, scene_from_frame=placed[nearest] @ sample_from_frame, settled=settled, chart=chart)
+            pose = pose.realigned(placed[nearest] @ sample_from_frame, config.atlas.single_chart)
+            pose = replace(pose, settled=settled, chart=chart)
         moved.append(pose)
     return atlas, moved

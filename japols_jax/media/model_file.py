@@ -102,7 +102,12 @@ def _manifest(model: Model) -> dict[str, Any]:
         "input_shape": model.size,
         "working_shape": model.shape,
         "samples": [
-            {"index": sample.index, "scene": sample.scene, "scene_from_frame": sample.scene_from_frame.tolist()}
+            {
+                "index": sample.index,
+                "scene": sample.scene,
+                "scene_from_frame": sample.scene_from_frame.tolist(),
+                "aligned": None if sample.aligned is None else sample.aligned.tolist(),
+            }
             for samples in model.samples
             for sample in samples
         ],
@@ -177,6 +182,7 @@ def _sample(reader: Reader, entry: Mapping[str, Any], size: Shape, shape: Shape,
         index=index,
         scene=int(entry["scene"]),
         scene_from_frame=_homographies(entry["scene_from_frame"]),
+        aligned=_homographies(entry["aligned"]) if entry.get("aligned") else None,
         colour=spill.put(resize(full, shape)),
         jpeg=spill.put(jpeg),
         background=spill.put(levels > 0),

@@ -80,7 +80,7 @@ def _scrubbed_chart(chart: Chart, samples: Sequence[Sample], store: Store) -> Ch
 def _seen_in(chart: Chart, samples: Sequence[Sample], mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The average of the clean samples in the chart, at the exposure of its `mean`, and where any had foreground."""
     shape, grid = samples[0].shape, coarse_shape(chart.shape)
-    chart_from_samples = chart.chart_from_scene @ np.array([sample.scene_from_frame for sample in samples])
+    chart_from_samples = chart.chart_from_scene @ np.array([sample.in_chart for sample in samples])
     sample_from_charts, small = np.linalg.inv(chart_from_samples), resize(mean, grid)
     shared = coverage(chart_from_samples, shape, chart.shape) + coverage(sample_from_charts, chart.shape, shape)
     total, passed = np.zeros((*chart.shape, 4), np.float32), np.zeros(grid, np.uint8)

@@ -70,11 +70,11 @@ def segment(
 
 def _refined(frame: MotionFeatures, image: ChartImage | None, config: Config) -> MotionFeatures:
     view, pose = frame.tracked.view, frame.tracked.pose
-    if image is None or pose.settled or pose.scene_from_frame is None:
+    if image is None or pose.settled or pose.in_chart is None:
         return frame
     refine = image.refine_by_sift if config.alignment.matcher == "sift" else image.refine_by_tracks
     return replace(
-        frame, tracked=Tracked(view, replace(pose, scene_from_frame=refine(view.grey, pose.scene_from_frame)))
+        frame, tracked=Tracked(view, pose.realigned(refine(view.grey, pose.in_chart), config.atlas.single_chart))
     )
 
 
@@ -93,7 +93,7 @@ def pack(
         cells = resize(masks[-1] * np.uint8(255), motion.shape) == 255
         if not cells.all():
             motion = motion * cv2.erode(cells.view(np.uint8), None, iterations=2).view(np.int8)[..., None]
-        chart_from_frame = (chart_from_scene @ frame.tracked.pose.scene_from_frame).astype(np.float32)
+        chart_from_frame = (chart_from_scene @ frame.tracked.pose.in_chart).astype(np.float32)
         contrast = np.float32(contrast_gain(view.grey, view.usable))
         rows.append((view.colour, chart_from_frame, motion, cells, contrast, new_footage))
     return Frames._make(map(np.stack, zip(*rows, *rows[-1:] * (batch - len(rows)), strict=True))), masks
@@ -146,4 +146,5 @@ def finish_sample(
         sample.frame.jpeg,
         background=store(cv2.erode(background.view(np.uint8), None).view(bool)),
         doubt=store(cv2.dilate(doubt, None).astype(np.float16)),
+        aligned=tracked.pose.aligned,
     )

@@ -1,6 +1,6 @@
 """A frame with its pose, as the stages pass it on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class FramePose:
     """True once the pose is as good as a refinement against the model would make it."""
     chart: int | None = None
     """The chart that the frame was aligned in, if any."""
+    aligned: np.ndarray | None = None
+    """The `scene_from_frame` at which it fits that chart best, where that differs."""
     take: int = 0
     """Frames that share it were followed from one to the next. There is no flow between separate photographs."""
     reason: Reason | None = None
@@ -33,6 +35,21 @@ class FramePose:
     """For a frame that is lost, yet was followed from its neighbours: a pose that serves only to measure flow."""
     dissolved_from: int | None = None
     """For the first frame after a dissolve, the index at which that began."""
+
+    @property
+    def in_chart(self) -> np.ndarray | None:
+        """The `scene_from_frame` at which to hold the frame against its chart."""
+        return self.scene_from_frame if self.aligned is None else self.aligned
+
+    def realigned(self, scene_from_frame: np.ndarray, single_chart: bool) -> "FramePose":
+        """With a pose that was fitted to a chart.
+
+        Under parallax each chart settles on a plane of its own, so the camera would seem to jump from one to the
+        next. The measured pose therefore stays, unless there is one chart or that pose was in doubt.
+        """
+        if single_chart or self.doubtful:
+            return replace(self, scene_from_frame=scene_from_frame, aligned=None)
+        return replace(self, aligned=scene_from_frame)
 
     @property
     def followed(self) -> np.ndarray | None:

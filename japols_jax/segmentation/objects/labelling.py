@@ -16,24 +16,24 @@ Parts = dict[tuple[int, float], list[Sighting]]
 def identify(frame: Labelled, ids: Iterator[int], keep_all: bool) -> Parts:
     """The sightings that make up each object, by its id and confidence. New objects take the next `ids`."""
     by_track = {sighting.track: sighting for sighting in frame.sightings}
-
-    def owner(sighting: Sighting) -> Track | None:
-        if sighting.track.is_object:
-            return sighting.track.root
-        if sighting.host and sighting.host.is_object:
-            return sighting.host.root
-        if sighting.host in by_track and (found := owner(by_track[sighting.host])):
-            return found
-        if keep_all or sighting.track.peak >= OBJECT_SCORE:
-            return (sighting.track.part_of or sighting.track).root
-        return None
-
     parts: Parts = {}
     for sighting in sorted(frame.sightings, key=lambda sighting: -sighting.region.area):
-        if track := owner(sighting):
+        if track := _owner(sighting, by_track, keep_all):
             track.id = track.id or next(ids)
             parts.setdefault((track.id, track.confidence), []).append(sighting)
     return parts
+
+
+def _owner(sighting: Sighting, by_track: dict[Track, Sighting], keep_all: bool) -> Track | None:
+    if sighting.track.is_object:
+        return sighting.track.root
+    if sighting.host and sighting.host.is_object:
+        return sighting.host.root
+    if sighting.host in by_track and (found := _owner(by_track[sighting.host], by_track, keep_all)):
+        return found
+    if keep_all or sighting.track.peak >= OBJECT_SCORE:
+        return (sighting.track.part_of or sighting.track).root
+    return None
 
 
 def objects_in(mask: np.ndarray, frame: Labelled, parts: Parts) -> list[TrackedObject]:

@@ -64,7 +64,11 @@ def _place(views: Iterable[View], landmarks: Landmarks, propose: Proposer) -> It
             take, astray = take + (not (last and follows(last, here, step))), None
             adjacent = last and (last.view.index, last.sample.scene) == (view.index - 1, here.sample.scene)
             step = np.linalg.solve(last.scene_from_frame, here.scene_from_frame) if last and adjacent else None
-            last, pose = here, FramePose(here.sample.scene, "ok", here.scene_from_frame, error=here.error, take=take)
+            aligned = here.sample.in_chart @ np.linalg.solve(here.sample.scene_from_frame, here.scene_from_frame)
+            last, pose = (
+                here,
+                FramePose(here.sample.scene, "ok", here.scene_from_frame, error=here.error, aligned=aligned, take=take),
+            )
         yield Tracked(view, pose)
 
 
