@@ -134,6 +134,7 @@ def test_small_graphs_share_one_program_and_need_no_scipy():
     script = """
 import sys, jax, numpy as np
 from japols_jax.alignment.se_sync import PoseGraph, se_sync
+jax.config.update("jax_enable_compilation_cache", False)
 events = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
 for nodes, edges in (2, 1), (7, 20), (16, 64):

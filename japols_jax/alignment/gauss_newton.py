@@ -15,6 +15,7 @@ import numpy as np
 from japols_jax.alignment.loss import HUBER_DELTA
 from japols_jax.alignment.probes import Probes, Readings
 from japols_jax.imaging.robust import geman_mcclure
+from japols_jax.runtime.executables import StoredJit
 
 UNKNOWNS = 11
 _REWEIGHTINGS = 3
@@ -57,7 +58,7 @@ def _pooled(values: jax.Array, ids: np.ndarray) -> jax.Array:
     return sums.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-@jax.jit
+@StoredJit
 def linearise(
     readings: Readings, probes: Probes, exposure: np.ndarray, unit_from_scene: np.ndarray, scene_from_unit: np.ndarray
 ) -> Linearisation:
@@ -103,7 +104,7 @@ def linearise(
     return Linearisation(jacobian, weight, share, gradient, blocks, noise[:, 0], credit[:, 0], mask.sum())
 
 
-@jax.jit
+@StoredJit
 def solve(
     problem: Linearisation, ids: np.ndarray, prior: np.ndarray, gradient: np.ndarray, preconditioner: np.ndarray
 ) -> jax.Array:

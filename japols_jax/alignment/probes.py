@@ -9,6 +9,7 @@ import numpy as np
 from japols_jax.alignment.loss import border_ramp, white_level
 from japols_jax.geometry.homography import Shape, lattice, magnification, transform_points
 from japols_jax.geometry.warping import project, sample
+from japols_jax.runtime.executables import StoredJit
 
 _CANDIDATES = 6
 _STENCIL = np.array([[-1, 1, -1, 1], [-1, -1, 1, 1]], np.float32) / 2
@@ -48,7 +49,7 @@ class Readings(NamedTuple):
     mask: jax.Array
 
 
-@jax.jit
+@StoredJit
 def read(level: Level, frame_from_scene: np.ndarray, probes: Probes) -> Readings:
     """Read each frame at the four corners of a square around each of its probes. Mid-grey reads as 0."""
 

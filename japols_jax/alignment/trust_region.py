@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from japols_jax.alignment.block_matrices import Inverse
+from japols_jax.runtime.executables import StoredJit
 
 _MAX_INNER_STEPS = 100
 
@@ -155,7 +156,7 @@ def _truncated_cg(objective: Objective, inverse: Inverse, point: Point, radius: 
     return lax.while_loop(unfinished, advance, first)
 
 
-@jax.jit
+@StoredJit
 def minimise(
     objective: Objective, inverse: Inverse, rotations: Array, relative: float, absolute: float, budget: int
 ) -> tuple[Point, Array]:

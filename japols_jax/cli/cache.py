@@ -13,7 +13,7 @@ def use_compilation_cache() -> None:
     for name, value in {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0}.items():
         if jax := sys.modules.get("jax"):
             jax.config.update(name, value)
-        else:  # it loads later, beside the first pass over the clip
+        else:  # it reads these when it loads
             os.environ[name.upper()] = str(value)
     # Without a usable cache JAX compiles afresh, which costs only time.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache entry")

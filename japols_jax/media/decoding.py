@@ -8,6 +8,7 @@ from itertools import groupby, islice
 from pathlib import Path
 
 import av
+import av.filter
 import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
@@ -85,7 +86,7 @@ class VideoClip(Clip):
         check_size(self.path, self._height, self._width)
         matrix = first.side_data.get("DISPLAYMATRIX")
         self._orientation = (
-            Orientation.from_display_matrix(np.frombuffer(matrix, np.int32)) if matrix else Orientation()
+            Orientation.from_display_matrix(np.frombuffer(bytes(matrix), np.int32)) if matrix else Orientation()
         )
         self.shape = self._orientation.shape(self._height, self._width)
         self.rate = 1 / (self._period * self.picked.step)

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from japols_jax.config import PolsConfig
 from japols_jax.runtime.devices import each
+from japols_jax.runtime.executables import StoredJit
 from japols_jax.subspaces.domains import domain_corners, domain_shape, fades, sample_pixels
 from japols_jax.subspaces.fitting import least_squares, robust_fit, spread_and_noise
 from japols_jax.subspaces.pcp import pcp
@@ -85,7 +86,7 @@ def learn(canvases: np.ndarray, seen: np.ndarray, config: PolsConfig) -> LocalSu
     _fill_with_average(mean_image, known & ~blended, canvases, seen)
     for image, mask, window in zip(images, learnt, windows, strict=True):
         cv2.copyTo(mean_image[window], (~mask).view(np.uint8), image)
-    return LocalSubspaces(*map(jnp.asarray, [mean_image, known, corners, *parts]))
+    return LocalSubspaces(*jax.device_put([mean_image, known, corners, *parts]))
 
 
 def fitting_points(subspaces: LocalSubspaces) -> tuple[Array, Array]:
@@ -142,7 +143,7 @@ def project(subspaces: LocalSubspaces, pixels: Array, seen: Array, config: PolsC
     )
 
 
-@partial(jax.jit, static_argnames="config")
+@StoredJit
 def _learn_domains(pixels: Array, seen: Array, config: PolsConfig) -> tuple[Array, ...]:
     """The last five fields of `LocalSubspaces` for (domains, n, h, w, 3) `pixels`."""
     _, n, h, w, _ = pixels.shape
