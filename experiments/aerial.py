@@ -47,6 +47,8 @@ QUICK = TrainingConfig(NetworkConfig("regression", (4,), 8, 8, 32), steps=2, lst
 ROWS = flags.DEFINE_multi_enum("rows", list(PUBLISHED), list(PUBLISHED), "The rows to measure.")
 SIZE = flags.DEFINE_enum("size", "small", list(SIZES), "The networks: small, or paper for the slides' own sizes.")
 STEPS = flags.DEFINE_integer("steps", 300, "Updates of each CNN. Each LSTM gets half as many.", lower_bound=2)
+CLIPS = flags.DEFINE_integer("clips", TrainingConfig.clips, "Sequences in a batch.", lower_bound=1)
+CNN_LENGTH = flags.DEFINE_integer("cnn_length", None, "Frames in a CNN's sequences.", 3, TrainingConfig.length)
 PHOTOS = flags.DEFINE_string("photos", None, "Aerial photographs to render the training flights over.")
 
 Frames = Iterable[np.ndarray]
@@ -148,7 +150,8 @@ def compare(experiment: Experiment, config: TrainingConfig, rows: Sequence[str],
 
 
 def run(experiment: Experiment) -> None:
-    config = QUICK if experiment.quick else replace(SIZES[SIZE.value], steps=STEPS.value, lstm_steps=STEPS.value // 2)
+    config = replace(SIZES[SIZE.value], steps=STEPS.value, lstm_steps=STEPS.value // 2)
+    config = QUICK if experiment.quick else replace(config, clips=CLIPS.value, cnn_length=CNN_LENGTH.value)
     photos = Path(PHOTOS.value) if PHOTOS.value else None
     compare(experiment, replace(config, seed=experiment.seed), ROWS.value, photos)
 

@@ -68,6 +68,12 @@ def test_steady_regulariser_is_zero_only_on_constant_motion():
     assert regulariser(np.stack([MOTION[0], translation(1, 2) @ MOTION[0]]), POINTS) == pytest.approx(3, abs=1e-3)
 
 
+def test_steady_regulariser_compares_every_pair_of_patches():
+    # Each patch is steady in itself, but the two pairs of different patches, out of four, are 3 pixels apart.
+    two = np.stack([MOTION, translation(1, 2) @ MOTION])
+    assert jax.jit(losses.steady_regulariser)(two, POINTS) == pytest.approx(1.5, abs=1e-3)
+
+
 def test_chained_regulariser_is_zero_only_on_the_true_chain():
     # A quarter turn among the shifts makes the order of the chain matter.
     images = seen_from((10, 10), (13, 8), (13, 8), (12, 11))

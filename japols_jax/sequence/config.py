@@ -29,7 +29,7 @@ class Regularisers:
     scale: float = 0.01
     """An enlarged half-size sub-patch agrees with its patch; per pixel."""
     steady: float = 0.002
-    """Temporal 1: consecutive homographies agree; per pixel. Small, because cameras do shake."""
+    """Temporal 1: consecutive homographies agree, of one patch or two; per pixel. Small, because cameras do shake."""
     chained: float = 4.0
     """Temporal 2: the photometric loss through chained homographies."""
 
@@ -46,6 +46,8 @@ class TrainingConfig:
     """Sequences in a batch. Devices share them when their number divides this."""
     length: int = 9
     """Frames in a sequence, which is also the longest chain."""
+    cnn_length: int | None = None
+    """Shorter sequences for the CNN, which has no memory to train: more updates from the same arithmetic."""
     learning_rate: float = 3e-3
     """Adam's peak rate, between a short warm-up and a cosine decay."""
     knee: float | None = 0.1

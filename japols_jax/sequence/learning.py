@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ _LARGEST_GRADIENT = 0.02  # About the median norm, so that a patch of bare groun
 def objective(config: TrainingConfig, params: Params, batch: Batch) -> jax.Array:
     """The photometric loss between neighbours plus the weighted regularisers, averaged over the batch's clips."""
     weight, shape = config.regularisers, (config.network.patch, config.network.patch)
-    views = [0] + [1] * bool(weight.spatial) + [2] * bool(weight.scale)
+    views = [0] + [1] * bool(weight.spatial or weight.steady) + [2] * bool(weight.scale)
     points = jnp.asarray(corners(shape), np.float32)
 
     def estimates(images: jax.Array, seed: jax.Array) -> jax.Array:
@@ -41,7 +41,8 @@ def objective(config: TrainingConfig, params: Params, batch: Batch) -> jax.Array
             part = points * first_from_view[2, 0, 0] + first_from_view[2, :2, 2]
             total += weight.scale * losses.scale_regulariser(found[0], found[-1], first_from_view[2], part)
         if weight.steady:
-            total += weight.steady * losses.steady_regulariser(found[0], points)
+            in_first = losses.conjugated(found[:2], first_from_view[:2, None])
+            total += weight.steady * losses.steady_regulariser(in_first, points)
         if weight.chained:
             total += weight.chained * losses.chained_regulariser(images, found[0], config.knee)
         return total
@@ -57,19 +58,20 @@ def train_networks(
 
     With a `folder`, checkpoints are kept there, and the same call resumes from them.
     """
-    if config.steps < 1 or config.lstm_steps < 0 or config.length < 3:
-        raise ValueError("expected steps ≥ 1, lstm_steps ≥ 0 and length ≥ 3")
+    if config.steps < 1 or config.lstm_steps < 0 or not 3 <= (config.cnn_length or config.length) <= config.length:
+        raise ValueError("expected steps ≥ 1, lstm_steps ≥ 0 and length ≥ cnn_length ≥ 3")
     start = initial_params(config.network, config.seed)
     record = asdict(config) | {"footage": [zlib.crc32(run.tobytes()) for run in runs]}
 
     def learn(name: str, frozen: Params, batches: range, configuration: dict[str, Any]) -> Trained:
         peak, steps = config.learning_rate, len(batches)
+        sampling = replace(config, length=config.cnn_length) if name == "cnn" and config.cnn_length else config
         schedule = optax.warmup_cosine_decay_schedule(peak / 10, peak, steps // 20, steps, peak / 50)
         return train(
             start[name],
             per_device(lambda params, batch: objective(config, frozen | {name: params}, batch)),
             optax.chain(optax.clip_by_global_norm(_LARGEST_GRADIENT), optax.adam(schedule, b2=0.99)),
-            lambda step: batch_at(runs, config, batches[step]),
+            lambda step: batch_at(runs, sampling, batches[step]),
             steps,
             checkpoint=None if folder is None else Checkpoint(folder / f"checkpoint-{name}.npz", configuration),
             progress=progress,

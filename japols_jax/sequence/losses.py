@@ -81,9 +81,15 @@ def scale_regulariser(
 
 
 def steady_regulariser(homographies: jax.Array, points: jax.Array) -> jax.Array:
-    """R_t1: the mean distance between consecutive ones of two or more (time, 3, 3) homographies."""
-    chex.assert_axis_dimension_gt(homographies, 0, 1)
-    return _distance(homographies[:-1], homographies[1:], points)
+    """R_t1: the mean distance between one patch's homography and the next one in time of any patch, itself included.
+
+    Takes (patches, time, 3, 3) homographies, time ≥ 2, or (time, 3, 3) for a single patch. They and the (n, 2)
+    `points` are in the frame's pixels: see `conjugated`.
+    """
+    chex.assert_axis_dimension_gt(homographies, -3, 1)
+    by_patch = homographies.reshape(-1, *homographies.shape[-3:])
+    first, second = np.indices((len(by_patch), len(by_patch))).reshape(2, -1)
+    return _distance(by_patch[first, :-1], by_patch[second, 1:], points)
 
 
 def chained_regulariser(images: jax.Array, homographies: jax.Array, knee: float | None = None) -> jax.Array:

@@ -1,5 +1,6 @@
 """The slides' networks: BASE regresses four corner offsets, and an LSTM does so from BASE's features."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -54,6 +55,18 @@ class CornerHead(nn.Module):
         return four_point(limit * jnp.tanh(offsets / limit), (self.patch, self.patch))
 
 
+def _max_pool(activation: jax.Array) -> jax.Array:
+    """2x2 pooling. On a CPU its gradient takes a sixth of the time of `nn.max_pool`'s."""
+    rows, columns = activation.shape[0] // 2, activation.shape[1] // 2
+    return activation[: 2 * rows, : 2 * columns].reshape(rows, 2, columns, 2, -1).max((1, 3))
+
+
+def _zero_sum(key: jax.Array, shape: Sequence[Any], dtype: Any = None, out_sharding: Any = None) -> jax.Array:
+    """First filters that ignore brightness, which would drown the gradients and differences that show motion."""
+    kernel = 8 * nn.initializers.he_normal()(key, shape, dtype)
+    return kernel - kernel.mean((0, 1, 2))
+
+
 class RegressionCNN(nn.Module):
     """BASE, on two grey (patch, patch) images. Dropout is on when `apply` is given a "dropout" key."""
 
@@ -65,8 +78,9 @@ class RegressionCNN(nn.Module):
         activation = jnp.stack([earlier, later], -1)
         for layer, width in enumerate(self.config.channels):
             if layer and layer % 2 == 0:
-                activation = nn.max_pool(activation, (2, 2), (2, 2))
-            activation = nn.relu(nn.Conv(width, (3, 3), kernel_init=nn.initializers.he_normal())(activation))
+                activation = _max_pool(activation)
+            start = nn.initializers.he_normal() if layer else _zero_sum
+            activation = nn.relu(nn.Conv(width, (3, 3), kernel_init=start)(activation))
         kept = nn.Dropout(0.5, deterministic=not self.has_rng("dropout"))(activation + nudge)
         features = nn.relu(nn.Dense(self.config.features)(kept.ravel()))
         return Reading(CornerHead(self.config.patch)(features), activation, features)
