@@ -1,5 +1,6 @@
 """Clips from a camera that turns on the spot in a painted landscape, with exact masks, backgrounds and motion."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,8 +14,6 @@ from japols_jax.synthetic.camera import Sensor, lens, rotation, wander
 from japols_jax.synthetic.landscape import Landscape
 from japols_jax.synthetic.sprites import Figure, Puppet, Wardrobe, area, placement
 
-_FOCAL = 0.866  # in longer sides of the frame: a view of 60 degrees
-_VIEW = np.radians(60)
 _PAINTS = np.array([(190, 45, 40), (40, 80, 170), (35, 45, 85), (130, 40, 55), (70, 135, 195), (120, 65, 40)])
 
 
@@ -25,6 +24,7 @@ class _Shot:
     shake: float = 0.0012  # deviation of the hand's tremor, in radians
     drift: float = 0.02  # deviation of the exposure, as a share
     noise: float = 2.0  # deviation of the sensor's noise, in grey levels
+    view: float = 60.0  # degrees along the longer side
 
 
 _SHOTS = {
@@ -39,6 +39,7 @@ _SHOTS = {
     "follow": _Shot(degrees=70),
     "revisit-train": _Shot(degrees=60),
     "revisit-test": _Shot(degrees=60),
+    "narrow-pan": _Shot(frames=90, degrees=40, view=20),
 }
 KINDS = tuple(_SHOTS)
 
@@ -93,9 +94,9 @@ def _patrol(rng: Generator, clock: np.ndarray, speed: float, reach: float) -> np
     return reach * 2 / np.pi * np.arcsin(np.sin(np.pi / 2 * phase))
 
 
-def _cast(kind: str, rng: Generator, yaw: np.ndarray, shape: Shape) -> list[_Actor]:
+def _cast(kind: str, rng: Generator, yaw: np.ndarray, shape: Shape, focal: float, view: float) -> list[_Actor]:
     """The movers, from far to near."""
-    frames, focal, wardrobe = len(yaw), _FOCAL * max(shape), _wardrobe(rng)
+    frames, wardrobe = len(yaw), _wardrobe(rng)
     half_width, half_height = shape[1] / (2 * focal), shape[0] / (2 * focal)
     if kind == "empty":
         return []
@@ -115,9 +116,9 @@ def _cast(kind: str, rng: Generator, yaw: np.ndarray, shape: Shape) -> list[_Act
     elif kind != "jitter":
         roles = [(figures.animal, 0.08, 0.1), (figures.vehicle, 0.13, 0.42), (figures.walker, 0.1, 0.88)]
     sweep = np.ptp(yaw)
-    stations = min(int(sweep / _VIEW + 1.5), 6)
+    stations = min(int(sweep / view + 1.5), 6)
     # Fast enough to uncover the ground behind it in the frames that see it.
-    speed = np.clip(0.4 * (1 + sweep / _VIEW) / frames, 0.004, 0.025) * half_width / 0.577
+    speed = np.clip(0.4 * (1 + sweep / view) / frames, 0.004, 0.025) * half_width / 0.577
     actors = []
     for row, (maker, side, level) in enumerate(roles):
         for station in range(stations):
@@ -165,12 +166,14 @@ def stream(
 
 
 def _film(kind: str, frames: int, shape: Shape, seed: int, degrees: float) -> Iterator[RenderedFrame]:
-    shot, focal = _SHOTS[kind], _FOCAL * max(shape)
+    shot = _SHOTS[kind]
+    view = np.radians(shot.view)
+    focal = round(0.5 / math.tan(view / 2), 3) * max(shape)
     rng = np.random.default_rng([seed, KINDS.index(kind)])
     yaw, angles = _path(kind, rng, frames, degrees)
     zoom = np.geomspace(0.75, 0.75 * 2.5, frames) if kind == "zoom" else np.ones(frames)
     gains = 1 + shot.drift * wander(rng, frames, 45)[:, None] * np.ones(3)
-    actors = _cast(kind, rng, yaw, shape)
+    actors = _cast(kind, rng, yaw, shape, focal, view)
     parked = _parked(seed, -0.2, frames, focal) if kind.startswith("revisit") else None
     if kind == "revisit-test":
         gains *= (0.86, 0.83, 0.79)
@@ -210,6 +213,7 @@ def render(
     |---|---|
     | jitter | strong shake and noise, three small movers |
     | pan, circle | the camera turns through 100 or 400 degrees |
+    | narrow-pan | it turns through 40 degrees, with a view of only 20 |
     | zoom | it zooms in 2.5 times |
     | still | it stands on a tripod, at a fixed exposure |
     | empty | it turns through 20 degrees and nothing moves |
