@@ -60,6 +60,19 @@ class JointConfig(_Checked):
     """At how many points each frame is compared with the others."""
     anchor: int | None = None
     """The index of a frame that stays exactly put. Without one, the frames stay put on average."""
+    solver: Literal["gauss-newton", "stn"] = "gauss-newton"
+    """`stn` is the paper's: a network trained to output the corrections. The fields below are its own."""
+    stn_steps: int = _within(2000, 1, 1000000)
+    """Adam steps, on ten frames each."""
+    stn_gain: float = _within(1.0, 0, 100)
+    """A factor on the network's output, and so on how far one step moves a frame."""
+    stn_lines: int = _within(64, 16, 1080)
+    """The STN compares frames whose shorter side is shrunk to this."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.solver == "stn" and (self.group != "aff2" or self.regulariser == "start"):
+            raise ValueError("expected group aff2 and regulariser se2 or none with the solver stn, as in `paper`")
 
 
 @dataclass(frozen=True)

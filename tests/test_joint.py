@@ -9,6 +9,7 @@ from scipy.special import huber
 from japols_jax.alignment.joint import align_jointly
 from japols_jax.alignment.loss import alignment_loss
 from japols_jax.config import JointConfig
+from japols_jax.errors import InputError
 from japols_jax.geometry.homography import corners, magnification, transform_points, translation
 from japols_jax.imaging.resampling import resample
 
@@ -176,3 +177,34 @@ def test_one_frame_is_brought_in_line_and_an_unrelated_one_disturbs_no_other():
 def test_bad_arguments_are_named(change, message):
     with pytest.raises(ValueError, match=message):
         align_jointly(**{"frames": np.ones((2, 8, 8, 1)), "scene_from_frame": [np.eye(3)] * 2} | change)
+
+
+def by_stn(frames, start, **settings):
+    config = JointConfig("aff2", **{"regulariser": "se2", "stn_steps": 300, "stn_lines": 40} | settings, solver="stn")
+    return align_jointly(frames, start, config=config)
+
+
+def test_the_stn_recovers_planted_errors_and_leaves_padding_and_the_anchor():
+    frames, truth, start = planted()
+    padded, start = np.concatenate([frames, 0 * frames[:1]]), np.concatenate([start, start[:1]])
+    result = by_stn(padded, start, regulariser="none", stn_gain=0.1, anchor=2)
+    assert miss(start[:-1], truth) > 3 and miss(result.scene_from_frame[:-1], truth) < 0.7
+    np.testing.assert_array_equal(result.scene_from_frame[[2, -1]], start[[2, -1]])
+    assert result.converged and result.loss < 0.2 * alignment_loss(frames, start[:-1], (210, 250))
+
+
+def test_the_regulariser_keeps_the_stn_from_collapsing():
+    frames, _, start = planted()
+    held, free = (
+        np.abs(np.log(magnification(by_stn(frames, start, regulariser=name, stn_gain=10).scene_from_frame, SIZE))).max()
+        for name in ("se2", "none")
+    )
+    assert held < 0.2 and free > 0.7
+
+
+def test_the_stn_refuses_what_it_cannot_do():
+    with pytest.raises(ValueError, match="expected group aff2"):
+        JointConfig(solver="stn")
+    frames, _, start = planted()
+    with pytest.raises(InputError, match="too far apart"):
+        by_stn(frames, np.concatenate([start[1:], [translation(1e5, 1e5)]]))

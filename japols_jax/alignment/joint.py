@@ -21,6 +21,7 @@ from japols_jax.geometry.homography import (
     translation,
     unit_from_pixel,
 )
+from japols_jax.geometry.lie import squared_distance_to_se2
 from japols_jax.geometry.matrices import expm
 
 _LEAST_SIDE = 24  # in blurs: a level coarser than this has nothing left to align
@@ -53,9 +54,12 @@ class JointAlignment:
     scene_from_frame: np.ndarray
     """(n, 3, 3) float64: each start times its correction. `sl3` keeps the start's determinant."""
     converged: bool
-    """Whether the last step was under half a pixel for most frames. If not, raise `config.iterations`."""
+    """Whether the last step was under half a pixel for most frames. If not, raise `config.iterations`.
+
+    For the STN, the last tenth of `config.stn_steps` counts as the last step.
+    """
     steps: int
-    """Gauss-Newton steps taken, over all levels."""
+    """Gauss-Newton steps taken, over all levels, or the STN's Adam steps."""
     _evaluate: Callable[[], float] = field(repr=False)
 
     @cached_property
@@ -82,6 +86,8 @@ def align_jointly(
     top of Huber's weights it drops residuals far beyond a frame's noise, so that foreground has no pull. A frame that
     overlaps no other, or ends up resembling none, keeps its start.
 
+    With `config.solver` "stn" it is the paper's network instead, without those safeguards: see `align_by_stn`.
+
     Args:
         frames: (n, H, W, C) with C 1 or 3, uint8 or floats in [0, 1].
         scene_from_frame: (n, 3, 3), the start.
@@ -95,6 +101,8 @@ def align_jointly(
     active = _active_frames(frames, given, weights, config)
     if not active.any():
         return JointAlignment(given, True, 0, lambda: 0.0)
+    if config.solver == "stn":
+        return _by_stn(frames, given, weights, shape, active, config)
     start = np.where(active[:, None, None], given, np.eye(3))
     trust = jax.device_put(active[:, None, None] if weights is None else _without_padding(weights, active))
     frame_shape, grey = frames.shape[1:3], _grey(frames)
@@ -130,6 +138,27 @@ def align_jointly(
     rigidity = np.einsum("nk,kl,nl", state, _NOT_RIGID, state) / active.sum() if config.regulariser == "se2" else 0.0
     loss = partial(_loss, frames, poses.copy(), weights, shape, active, SE2_WEIGHT * rigidity)
     return JointAlignment(poses, bool(np.median(moved[active]) < _CONVERGED), steps, loss)
+
+
+def _by_stn(
+    frames: np.ndarray,
+    start: np.ndarray,
+    weights: np.ndarray | None,
+    shape: Shape | None,
+    active: np.ndarray,
+    config: JointConfig,
+) -> JointAlignment:
+    from japols_jax.alignment.stn import align_by_stn  # Flax is slow to load.
+
+    poses, own_weights = start.copy(), None if weights is None else weights[active]
+    found = align_by_stn(_grey(frames[active]), start[active], own_weights, shape, config)
+    poses[active] = found.scene_from_frame
+    if config.anchor is not None and active[config.anchor]:
+        poses[active] = start[config.anchor] @ np.linalg.inv(poses[config.anchor]) @ poses[active]
+        poses[config.anchor] = start[config.anchor]
+    rigidity = float(squared_distance_to_se2(found.tangents).mean()) * (config.regulariser == "se2")
+    loss = partial(_loss, frames, poses.copy(), weights, shape, active, SE2_WEIGHT * rigidity)
+    return JointAlignment(poses, bool(np.median(found.late_motion) < _CONVERGED), config.stn_steps, loss)
 
 
 def _active_frames(
