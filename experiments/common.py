@@ -148,7 +148,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def f_cell(scores: Mapping[str, Any]) -> str | None:
-    """F as mean ± deviation over the frames, from `score_masks`; None where nothing moves."""
+    """Pixel F as mean ± deviation over the frames, from `score_masks`; None where nothing moves."""
     return None if plain(scores["f"]) is None else f"{scores['f']:.2f} ± {scores['f_sd']:.2f}"
 
 
@@ -167,7 +167,7 @@ def picture_grid(rows: Sequence[Mapping[str, np.ndarray]]) -> Figure:
 
 
 def bar_chart(scores: Mapping[str, Mapping[str, Any]]) -> Figure:
-    """The F of a `sweep`: a group of bars for each clip."""
+    """The pixel F of a `sweep`: a group of bars for each clip."""
     figure = Figure((4 + 1.6 * len(scores), 3.6), layout="constrained")
     axes, names = figure.subplots(), list(next(iter(scores.values())))
     width = 0.8 / len(names)
@@ -175,7 +175,7 @@ def bar_chart(scores: Mapping[str, Mapping[str, Any]]) -> Figure:
         f, deviation = (np.array([rows[name][key] for rows in scores.values()], float) for key in ("f", "f_sd"))
         axes.bar(np.arange(len(scores)) + (place + 0.5) * width - 0.4, f, width, yerr=deviation, label=name)
     axes.set_xticks(range(len(scores)), list(scores), parse_math=False)
-    axes.set(ylim=(0, 1), ylabel="F, mean ± deviation over frames")
+    axes.set(ylim=(0, 1), ylabel="pixel F, mean ± deviation over frames")
     figure.legend(loc="outside right upper")
     return figure
 

@@ -1,4 +1,4 @@
-"""The supplement's Figure 5: F, time and memory of the published method against the size of its domains.
+"""The supplement's Figure 5: pixel F, time and memory of the published method against the size of its domains.
 
 python -m experiments.domain_size --data DAVIS/tennis --data DAVIS/horsejump-low --out DIR
 """
@@ -20,7 +20,7 @@ from japols_jax import pipeline
 from japols_jax.config import Config
 
 SCALES, QUICK_SCALES = (0.1, 0.25, 0.5, 1, 2), (0.5, 1)
-AXES = {"f": "F", "learning_cpu_seconds": "learning, CPU seconds", "peak_mb": "peak memory, MB"}
+AXES = {"f": "pixel F", "learning_cpu_seconds": "learning, CPU seconds", "peak_mb": "peak memory, MB"}
 
 
 def resized(config: Config, scale: float) -> Config:
@@ -68,7 +68,7 @@ def run(experiment: Experiment) -> None:
     scores = experiment.sweep(experiment.clips("jitter", "pan"), configs, measure)
     counted = ("domains", "learning_cpu_seconds", "peak_mb", "model_mb")
     print_table(
-        ["clip", "domain", "F", "domains", AXES["learning_cpu_seconds"], AXES["peak_mb"], "model, MB"],
+        ["clip", "domain", "pixel F", "domains", AXES["learning_cpu_seconds"], AXES["peak_mb"], "model, MB"],
         (
             [clip, name, f_cell(row), *(row[key] and round(row[key]) for key in counted)]
             for clip, rows in scores.items()

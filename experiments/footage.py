@@ -90,11 +90,12 @@ Source = OnDisk | Rendered
 def score_masks(footage: Footage, masks: Iterable[np.ndarray], save_to: Path | None = None) -> dict[str, Any]:
     """`metrics.mask_scores` of one mask a frame, and more figures.
 
-    `f_sd` is the deviation of F over the frames with foreground. `f_on_object` is F without the blobs that touch no
-    labelled pixel, which bounds what unlabelled movers cost. `outline_f` is boundary F at a quarter of DAVIS's
-    tolerance, 2 pixels at 480p, and `flicker` the mean change of F from one scored frame to the next.
+    `f_sd` is the deviation of pixel F over the frames with foreground. `f_on_object` is pixel F without the blobs that
+    touch no labelled pixel, which bounds what unlabelled movers cost. `flicker` is its mean change between scored
+    frames. `j` and `boundary_f` are DAVIS's, each with a `_recall` and a `_decay`, and leave out the first and the
+    last frame with truth. `outline_f` is boundary F at a quarter of DAVIS's tolerance, 2 pixels at 480p.
     """
-    counts, on_object, outlines = [], [], []
+    counts, on_object, outlines, davis = [], [], [], []
     if save_to:
         save_to.mkdir(parents=True, exist_ok=True)
     for position, mask in enumerate(masks):
@@ -105,13 +106,19 @@ def score_masks(footage: Footage, masks: Iterable[np.ndarray], save_to: Path | N
         if truth[0].shape != mask.shape:
             raise InputError(f"the truth of {footage.frame_name(position)} is not of the frame's size; resize it")
         counts.append(metrics.count(mask, *truth))
+        pair = mask & truth[1], truth[0]
+        davis.append((metrics.region_similarity(*pair), metrics.boundary_f(*pair)) if truth[1].any() else None)
         if counts[-1].moving:
-            outlines.append(metrics.boundary_f(mask & truth[1], truth[0], 0.002))
+            outlines.append(metrics.boundary_f(*pair, 0.002))
         blobs = cv2.connectedComponents(mask.view(np.uint8))[1]
         touching = np.bincount(blobs[truth[0]], minlength=blobs.max() + 1) > 0
         on_object.append(metrics.count(mask & touching[blobs], *truth))
     per_frame = [metrics.mask_scores([count])["f"] for count in counts if count.moving]
-    return metrics.mask_scores(counts) | {
+    scores = metrics.mask_scores(counts)
+    for column, key in enumerate(("j", "boundary_f")):
+        statistics = metrics.davis_statistics([row[column] for row in davis[1:-1] if row])
+        scores.update(zip((key, f"{key}_recall", f"{key}_decay"), statistics, strict=True))
+    return scores | {
         "f_sd": float(np.std(per_frame)) if per_frame else np.nan,
         "f_on_object": metrics.mask_scores(on_object)["f"],
         "outline_f": float(np.mean(outlines)) if outlines else np.nan,

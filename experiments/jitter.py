@@ -42,7 +42,7 @@ def run(experiment: Experiment) -> None:
         scores[source.name] = {name: _measure(footage, config, folders[name]) for name, config in methods.items()}
 
     print_table(
-        ["clip", "method", "F", "false alarms, %", "seconds"],
+        ["clip", "method", "pixel F", "false alarms, %", "seconds"],
         (
             [clip, name, f_cell(row), 100 * row["false_alarms"], round(row["seconds"])]
             for clip, rows in scores.items()

@@ -122,7 +122,7 @@ def run(experiment: Experiment) -> None:
         name: experiment.resumed([visits, config], partial(measure, visits, config)) for name, visits in scenes.items()
     }
     print_table(
-        ["scene", "placed by", "F", "lost", "within 1 pixel of keyframes"],
+        ["scene", "placed by", "pixel F", "lost", "within 1 pixel of keyframes"],
         (
             [scene, name, f_cell(row), row["lost"], row["within_a_pixel"]]
             for scene, result in scores.items()
@@ -135,7 +135,7 @@ def run(experiment: Experiment) -> None:
     )
     experiment.save_figure(bar_chart({scene: result["methods"] for scene, result in scores.items()}), "regressor")
     change = static_change(experiment, revisit(experiment, DEGREES[0]))
-    print_table(["a static change", "F"], ([preset, f_cell(row)] for preset, row in change.items()))
+    print_table(["a static change", "pixel F"], ([preset, f_cell(row)] for preset, row in change.items()))
     experiment.save_results(config, {"scenes": scores, "static_change": change})
 
 

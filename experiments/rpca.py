@@ -15,8 +15,8 @@ LEARNERS: dict[str, dict[str, object]] = {
 
 def run(experiment: Experiment) -> None:
     configs = {name: override(experiment.preset("paper"), changes) for name, changes in LEARNERS.items()}
-    scores = experiment.sweep(experiment.clips("jitter", "pan"), configs)
-    print_table(["F", *configs], ([clip, *map(f_cell, rows.values())] for clip, rows in scores.items()))
+    scores = experiment.sweep(experiment.clips("jitter", "narrow-pan", "pan"), configs)
+    print_table(["pixel F", *configs], ([clip, *map(f_cell, rows.values())] for clip, rows in scores.items()))
     experiment.save_figure(bar_chart(scores), "rpca")
     experiment.save_results(configs, {"clips": scores})
 

@@ -1,7 +1,7 @@
-"""Scores against truth: F-measure for masks, PSNR for backgrounds, MACE for camera motion."""
+"""Scores against truth: pixel F, J and boundary F for masks, PSNR for backgrounds, MACE for camera motion."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ def count(found: np.ndarray, moving: np.ndarray, scored: np.ndarray | None = Non
 
 
 def mask_scores(counts: Iterable[Counts]) -> dict[str, float]:
-    """F = 2 hits / (hits + false alarms + moving), and the share of still pixels that are marked.
+    """Pixel F = 2 hits / (hits + false alarms + moving), and the share of still pixels that are marked.
 
     `f` is the mean over the frames that hold foreground, NaN if none does. `pooled_f` and `false_alarms` add up
     the pixels of all frames first; `pooled_f` is 0 where nothing moves.
@@ -64,6 +64,19 @@ def boundary_f(found: np.ndarray, moving: np.ndarray, tolerance: float = 0.008) 
         for own, other in ((ours, theirs), (theirs, ours))
     )
     return float(2 * precision * recall / max(precision + recall, 1e-12))
+
+
+def davis_statistics(per_frame: Sequence[float]) -> tuple[float, float, float]:
+    """DAVIS's mean, recall and decay of J or boundary F over a clip's frames, given without its first and last.
+
+    Recall is the share of frames above 0.5. Decay is the mean of the first quarter of the frames less that of the last,
+    with the toolkit's quarters, which share their end frames. Without frames all are NaN.
+    """
+    if not len(values := np.array(per_frame, float)):
+        return math.nan, math.nan, math.nan
+    first_ends, last_begins = (math.floor(quarter * (len(values) - 1) / 4 + 0.5) for quarter in (1, 3))
+    decay = values[: first_ends + 1].mean() - values[last_begins:].mean()
+    return float(values.mean()), float(np.mean(values > 0.5)), float(decay)
 
 
 def _outline(mask: np.ndarray) -> np.ndarray:

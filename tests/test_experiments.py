@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,43 @@ def test_f_is_a_mean_and_a_deviation_over_frames(quick):
     right_half_the_time = (footage.truth(i)[0] & bool(i % 2) for i in range(len(footage.frames)))
     scores = score_masks(footage, right_half_the_time)
     assert (scores["f"], scores["f_sd"], scores["false_alarms"]) == (0.5, 0.5, 0)
+
+
+def test_j_and_boundary_f_leave_out_the_first_and_last_frames(quick, tmp_path):
+    footage = quick.rendered("pan").open()
+    footage.export(tmp_path / "clip")
+    # Of the ten inner frames, the first six are right and the others empty.
+    scores = score_masks(footage, (footage.truth(i)[0] & (i < 7) for i in range(12)), tmp_path / "result" / "masks")
+    assert [scores[key] for key in davis.DAVIS_MEASURES] == pytest.approx([0.6, 0.6, 1] * 2)
+    by_the_command = score(tmp_path / "result", tmp_path / "clip")
+    assert (by_the_command["j"], by_the_command["boundary_f"]) == pytest.approx((0.6, 0.6))
+
+
+def test_davis_obeys_image_sets(quick, tmp_path):
+    root = tmp_path / "DAVIS"
+    for tree, name in product(("JPEGImages", "Annotations"), ("bear", "cows", "dog")):
+        (root / tree / "480p" / name).mkdir(parents=True)
+        Image.new("L", (8, 8)).save(root / tree / "480p" / name / "00000.png")
+
+    def chosen(split=None):
+        return [source.name for source in davis.listed_clips(replace(quick, data=(root,)), split)]
+
+    assert chosen() == ["bear", "cows", "dog"]
+    with pytest.raises(InputError, match="needs a tree with ImageSets"):
+        chosen("val")
+    lists = {
+        "480p/val": "/JPEGImages/480p/cows/00000.jpg /Annotations/480p/cows/00000.png \n",
+        "2017/val": "dog\ncows\n",
+        "2017/train": "bear\nbus\n",
+    }
+    for name, text in lists.items():
+        (root / "ImageSets" / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / "ImageSets" / f"{name}.txt").write_text(text)
+    assert (chosen(), chosen("2017/val"), chosen("all")) == (["cows"], ["cows", "dog"], ["bear", "cows", "dog"])
+    with pytest.raises(InputError, match=r"lacks .*\(bus\)"):
+        chosen("train")
+    with pytest.raises(InputError, match="it holds 2017/train, 2017/val, 480p/val"):
+        chosen("test")
 
 
 def test_a_row_resumes_only_for_the_same_clip_configuration_and_seed(quick):
@@ -118,9 +156,10 @@ def test_every_learner_finds_the_objects(quick):
 
 
 def test_the_regulariser_keeps_poses_nearer_to_rigid(quick):
-    alignment.run(quick)
+    alignment.run(quick, ["gauss-newton"])
     [rows] = results(quick)["clips"].values()
-    assert rows["SE-Sync, regulariser"]["distance_to_se2"] < rows["SE-Sync, no regulariser"]["distance_to_se2"]
+    held, free = (rows[f"gauss-newton: SE-Sync, {name}"] for name in ("regulariser", "no regulariser"))
+    assert held["distance_to_se2"] < free["distance_to_se2"] and held["size"] == pytest.approx(1, abs=0.01)
     assert all(0 < row["loss"] < 0.01 for row in rows.values())
     assert is_drawn(quick.out / "alignment.png")
 

@@ -20,7 +20,7 @@ _EXAMPLES = {
     "fit": ("learn a scene and save it as one file", "monday.mp4 --out yard.japols"),
     "apply": ("separate footage that the model has not seen", "yard.japols tuesday.mp4 --out result"),
     "align": ("camera motion, mosaic and stabilised video", "flight.mp4 --out result --save panorama,stabilised"),
-    "score": ("F-measure, MACE or IDF1 against the truth, as JSON", "result truth"),
+    "score": ("pixel F, J, boundary F, MACE or IDF1 against the truth, as JSON", "result truth"),
     "demo": ("render a clip with known truth, run on it, print the score", "--out demo"),
     "train": ("train the networks of align --method cnn and lstm", "flight.mp4 --out trained"),
 }

@@ -81,6 +81,21 @@ def find_clips(folder: str | os.PathLike[str]) -> list[LabelledClip]:
     return clips
 
 
+def image_set(root: Path, name: str) -> set[str]:
+    """The sequences that a list in a DAVIS tree's `ImageSets` names. Raises InputError if there is no such list.
+
+    `name` is `val` or `train`, for DAVIS 2016 where the tree has both years, or a path such as `2017/val`.
+    """
+    folder = root / "ImageSets"
+    options = (folder / part / f"{name}.txt" for part in ("", "2016", "480p", "2017", "1080p"))
+    if (path := next(filter(Path.is_file, options), None)) is None:
+        held = ", ".join(sorted(file.relative_to(folder).with_suffix("").as_posix() for file in folder.rglob("*.txt")))
+        raise InputError(f"{folder} has no list {name!r}; it holds {held or 'none'}")
+    # The first release lists each frame's image and mask, and later ones the sequences.
+    entries = [word.split("/") for word in path.read_text(encoding="utf-8-sig", errors="replace").split()]
+    return {parts[-2:][0] for parts in entries}
+
+
 def find_truth(path: Path) -> tuple[MaskTruth | None, Path | None, Path | None]:
     """The masks, landmarks and clean plate at a clip's folder, a folder of masks, or a `.pairs` file."""
     if path.is_file():
