@@ -49,6 +49,7 @@ def align(
         learnt = pipeline.learn(tracked, config, pipeline.shipped_weights(), progress, fewest=2)
         return Alignment(as_poses(learnt.survey.poses, resizing(learnt.model.size, learnt.model.shape)), learnt.model)
     path = CameraPath(config.alignment.close_loops, SpillFile().put)
-    for frame in tracked:
+    # Closing a loop takes as long as tracking several frames.
+    for frame in ahead(tracked, 16) if method == "direct" else tracked:
         path.add(frame)
     return Alignment(as_poses(path.finish(), resizing(path.size, path.shape)), None)

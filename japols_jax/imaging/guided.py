@@ -20,11 +20,11 @@ def guided_upsample(
 
     planes = [plane.astype(np.float32) - 128 for plane in cv2.split(guide)]
     mean_value, *levels = map(mean, (values, *planes))
-    variance = mean(np.square(planes).sum(0)) - sum(level**2 for level in levels) + epsilon
+    variance = mean(planes[0] ** 2 + planes[1] ** 2 + planes[2] ** 2) - sum(level**2 for level in levels) + epsilon
     slopes = [
         (mean(plane * values) - level * mean_value) / variance for plane, level in zip(planes, levels, strict=True)
     ]
     offset = mean_value - sum(slope * (level + 128) for slope, level in zip(slopes, levels, strict=True))
     fitted = resample(mean(cv2.merge([*slopes, offset])), np.linalg.inv(full_from_guide), full.shape[:2])
     terms = cv2.multiply(fitted, cv2.cvtColor(full, cv2.COLOR_RGB2RGBA), dtype=cv2.CV_32F)
-    return cv2.transform(terms, np.array([[1, 1, 1, 1 / 255]]))
+    return (terms.reshape(-1, 4) @ np.array([1, 1, 1, 1 / 255], np.float32)).reshape(full.shape[:2])

@@ -14,6 +14,8 @@ def resample(
     """Warp one host image. Beyond its border it repeats its edge if `extend`, and is zero otherwise."""
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_CUBIC if cubic else cv2.INTER_LINEAR)
     border = cv2.BORDER_REPLICATE if extend else cv2.BORDER_CONSTANT
+    if image_from_output[2].tolist() == [0, 0, 1]:  # twice as fast
+        return cv2.warpAffine(image, image_from_output[:2], (shape[1], shape[0]), flags=flags, borderMode=border)
     return cv2.warpPerspective(image, image_from_output, (shape[1], shape[0]), flags=flags, borderMode=border)
 
 

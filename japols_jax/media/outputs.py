@@ -294,10 +294,10 @@ class Outputs:
             }
             lock = min(distances, key=distances.__getitem__)
         views = steady_views(self.poses, self._clip.shape, self._clip.rate, lock, **steadying)
-        with self._video("stabilised") as write:
-            frames = self._progress(ahead(self._clip), "stabilise", len(views))
-            for frame, view, record in zip(frames, views, self.records, strict=True):
-                write(steadied(frame, view), record.time)
+        frames = zip(self._progress(ahead(self._clip), "stabilise", len(views)), views, strict=True)
+        with self._video("stabilised") as write, closing(in_parallel(lambda pair: steadied(*pair), frames)) as steady:
+            for frame, record in zip(steady, self.records, strict=True):
+                write(frame, record.time)
         self.notes.append(describe_crop(views, self._clip.shape))
 
     def _video(self, word: str) -> AbstractContextManager[Callable[[np.ndarray, float], None]]:

@@ -24,6 +24,18 @@ def each(function: Callable[[Item], Result], batch: Item) -> Result:
     return jax.lax.map(function, batch) if on_cpu() else jax.vmap(function)(batch)
 
 
+def unfused(values: jax.Array) -> jax.Array:
+    """The same `values`, computed once and by themselves.
+
+    On a CPU, XLA computes them again in each loop that uses them, and one gather or transposition makes a whole loop
+    scalar. It fuses through `optimization_barrier`, but not through a loop, even one that changes nothing.
+    """
+    if not on_cpu():
+        return values
+    first = (0,) * values.ndim
+    return jax.lax.fori_loop(0, (values[first] == 113).astype(int), lambda _, kept: kept.at[first].set(113), values)
+
+
 def on_devices(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
     """`function`, with each call's JAX work on the next of this process's devices."""
     if jax.local_device_count() == 1:

@@ -19,7 +19,7 @@ from japols_jax.subspaces.domains import domain_corners, domain_shape, fades, sa
 from japols_jax.subspaces.fitting import least_squares, robust_fit, spread_and_noise
 from japols_jax.subspaces.pcp import pcp
 from japols_jax.subspaces.rpca import denoising_rpca
-from japols_jax.subspaces.subspace import divide
+from japols_jax.subspaces.subspace import divide, matmul
 from japols_jax.subspaces.tga import tga
 
 _LEAST_FRAMES_FOR_TGA = 80
@@ -124,23 +124,24 @@ def project(subspaces: LocalSubspaces, pixels: Array, seen: Array, config: PolsC
             return robust_fit(difference, basis, weights[index], subspaces.spreads[index], subspaces.noise[index])
         return least_squares(difference, basis, weights[index])
 
-    def add_domain(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        waiting, total, weight = state
+    def add_domain(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        waiting, total = state
         index = jnp.argmax(waiting)
         background = subspaces.means[index].astype(jnp.float32)
         if k:
             for component, amount in enumerate(fit(index) * subspaces.scales[index]):
                 background += amount * subspaces.bases[index, component].astype(jnp.float32)
         corner = subspaces.corners[index, 1], 3 * subspaces.corners[index, 0]
-        return waiting.at[index].set(False), _add_at(total, fade * background, corner), _add_at(weight, fade, corner)
+        return waiting.at[index].set(False), _add_at(total, fade * background, corner)
 
     # Without a threshold even a wholly hidden domain takes part, with its mean, so that it leaves no seam.
     qualifies = (seen.mean(1, dtype=jnp.float32) > config.projection_coverage) | (config.projection_coverage == 0)
     empty = jnp.zeros((height, 3 * width), jnp.float32)
-    _, total, weight = lax.while_loop(lambda state: state[0].any(), add_domain, (qualifies, empty, empty))
-    return jnp.where(
-        weight.reshape(height, width, 3) > 0, _bytes(total / weight).reshape(height, width, 3), subspaces.mean_image
-    )
+    total = lax.while_loop(lambda state: state[0].any(), add_domain, (qualifies, empty))[1]
+    left, top = subspaces.corners.T
+    weight = matmul(_placed(down, top, height).T * qualifies, _placed(across, left, width).repeat(3, 1))
+    blended = jnp.where(weight > 0, _bytes(total / weight), subspaces.mean_image.reshape(height, -1))
+    return blended.reshape(height, width, 3)
 
 
 @StoredJit
@@ -241,6 +242,11 @@ def _check(pixels: np.ndarray, seen: np.ndarray) -> None:
 
 def _take(values: Array, indices: Array | np.ndarray) -> Array:
     return values.at[..., indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _placed(values: np.ndarray, starts: Array, length: int) -> Array:
+    """For each of the `starts`, a row of `length` zeros with the `values` from there on."""
+    return jax.vmap(lambda start: lax.dynamic_update_slice(jnp.zeros(length, np.float32), values, (start,)))(starts)
 
 
 def _add_at(image: Array, patch: Array, corner: tuple[Array, Array]) -> Array:

@@ -14,16 +14,17 @@ from japols_jax.geometry.homography import (
     transform_points,
     unit_from_pixel,
 )
-from japols_jax.imaging.contrast import normalise_contrast
-from japols_jax.imaging.features import describe, homography_from_matches, match
+from japols_jax.imaging.features import homography_from_matches, match
 from japols_jax.imaging.views import View
 from japols_jax.streams import Store, Stored
-from japols_jax.tracking.registration import SURE, Registration, anchor, best_shift, register
+from japols_jax.tracking.frames import Frame
+from japols_jax.tracking.registration import SURE, Registration, best_shift, register
 
 RETURN_OVERLAP = 0.35
 SHORTEST_LOOP = 3
 """Keyframes fewer than this apart are joined well enough by the chain."""
 RETRY = 40
+MOST_TRIED = 6
 MOST_DENSE = 120
 """Up to this many keyframes, solving densely is quicker than importing SciPy."""
 UNMEASURED = 20.0
@@ -47,6 +48,8 @@ class KeyframeGraph:
     edges: list[Edge] = field(default_factory=list)
     adrift: bool = False
     """Whether only the chain holds the last keyframe."""
+    tried: dict[int, Frame] = field(default_factory=dict)
+    """By position, the old keyframes that were tried last."""
 
     def is_due(self, index: int) -> bool:
         """Whether to try another frame, since a keyframe may be too blurred or blocked to close a loop itself."""
@@ -60,10 +63,9 @@ class KeyframeGraph:
             self.edges.append((count - 1, count, step, UNMEASURED if error is None else error))
             estimate = self.estimates[-1] @ step
         self.adrift = count > 0
+        frame = Frame(view)
         for old in self._revisited(estimate, view.shape):
-            measured = _measure(
-                np.asarray(list(self.greys.values())[old]), view, np.linalg.solve(self.estimates[old], estimate)
-            )
+            measured = _measure(self._keyframe(old, view), frame, np.linalg.solve(self.estimates[old], estimate))
             if measured is not None:
                 self.edges.append((old, count, measured.anchor_from_frame, measured.error))
                 estimate = self.estimates[old] @ measured.anchor_from_frame
@@ -71,6 +73,14 @@ class KeyframeGraph:
         self.greys[view.index] = self.store(view.grey)
         self.chain.append(scene_from_frame)
         self.estimates = np.concatenate([self.estimates, estimate[None]])
+
+    def _keyframe(self, position: int, like: View) -> Frame:
+        """An old keyframe's grey picture. The same few are tried again and again, and keep their features."""
+        if (frame := self.tried.pop(position, None)) is None:
+            grey = np.asarray(list(self.greys.values())[position])
+            frame = Frame(View(position, grey, grey, grey, like.usable))
+        self.tried = dict([*self.tried.items(), (position, frame)][-MOST_TRIED:])
+        return frame
 
     def _revisited(self, estimate: np.ndarray, shape: Shape) -> list[int]:
         """Earlier keyframes worth trying: the one most in view, then the oldest in view."""
@@ -89,16 +99,15 @@ class KeyframeGraph:
         return dict(zip(self.greys, adjust(self.estimates, self.edges, shape) @ np.linalg.inv(self.chain), strict=True))
 
 
-def _measure(old: np.ndarray, view: View, predicted: np.ndarray) -> Registration | None:
+def _measure(old: Frame, frame: Frame, predicted: np.ndarray) -> Registration | None:
     """Register a frame to an old keyframe from the prediction or, where that has drifted too far, from scratch."""
 
     def guesses() -> Iterator[np.ndarray | None]:
         yield predicted
-        yield best_shift(old, view.grey)[0]
-        yield homography_from_matches(*match(describe(view.grey, view.usable), describe(old, view.usable)))
+        yield best_shift(old.view.grey, frame.view.grey)[0]
+        yield homography_from_matches(*match(frame.features, old.features))
 
-    fixed, image = anchor(normalise_contrast(old), view.usable), normalise_contrast(view.grey)
-    attempts = (register(fixed, image, guess) for guess in guesses() if guess is not None)
+    attempts = (register(old.anchor, frame.normalised, guess) for guess in guesses() if guess is not None)
     return next((found for found in attempts if found and found.inlier_ratio > 0.6 * SURE), None)
 
 

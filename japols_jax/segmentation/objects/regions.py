@@ -18,7 +18,6 @@ MOST_REGIONS = 500
 _STEPS = 32
 """Steps of the stored logits in one unit."""
 _LEVEL = (np.sqrt(np.arange(256) / 256) * (LEVELS + 1) - 1).clip(0).astype(np.uint8)
-_CODE = np.array([[LEVELS**2, LEVELS, 1, 1]], np.float32)
 
 Box = tuple[float, float, float, float]
 """(left, top, right, bottom) at the working size. The last two lie just past the last pixel."""
@@ -74,7 +73,8 @@ def foreground(frame: Masked, bias: float = 0.0) -> Foreground:
     covered = cv2.transpose(_any(cv2.transpose(rows), across[left : right + 1] - across[left]))
     box = np.s_[top:bottom, left:right]
     planes = np.full((2, *covered.shape), 255, np.uint8)
-    np.multiply(cv2.transform(cv2.LUT(view.colour[box], _LEVEL), _CODE), covered, out=planes[0])
+    red, green, blue = cv2.split(cv2.LUT(view.colour[box], _LEVEL))
+    np.multiply((red * LEVELS + green) * LEVELS + blue + 1, covered, out=planes[0])
     if frame.logits is not None:
         planes[1] = cv2.convertScaleAbs(np.maximum(frame.logits[box], -bias), alpha=_STEPS, beta=_STEPS * bias)
     planes[1] *= covered
@@ -94,11 +94,15 @@ def connected_regions(frame: Foreground, planes: np.ndarray) -> tuple[np.ndarray
     if not planes.size:
         return np.zeros((0, 0), np.uint16), []
     codes = spread = planes[0]
-    while (found := cv2.connectedComponentsWithStats(spread))[0] > MOST_REGIONS + 1:
+    while (found := cv2.connectedComponents(spread))[0] > MOST_REGIONS + 1:
         spread = cv2.dilate(spread, None)
     labels = (found[1] if spread is codes else found[1] * (codes > 0)).astype(np.uint16)
+    # Outlines give the boxes in a fraction of the time of OpenCV's statistics.
+    outlines, links = cv2.findContours(spread, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    outer = [outline for index, outline in enumerate(outlines) if links[0, index, 3] < 0]
+    boxes = {int(found[1][outline[0, 0, 1], outline[0, 0, 0]]): cv2.boundingRect(outline) for outline in outer}
     regions = []
-    for label, (x, y, width, height, _) in enumerate(found[2][1:].tolist(), 1):
+    for label, (x, y, width, height) in sorted(boxes.items()):
         box = np.s_[y : y + height, x : x + width]
         regions.append(region_of(label, labels[box] == label, planes[1][box], frame.left + x, frame.top + y))
     return labels, regions
