@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import japols_jax
-from japols_jax import PRESETS, cluster, load, override, read_clip, render, run
+from japols_jax import PRESETS, cluster, load, override, pipeline, read_clip, render, run
 from japols_jax.background import survey
 from japols_jax.cli import joining, main
 from japols_jax.media.pictures import write_png
@@ -205,10 +205,17 @@ def test_a_bad_launch_gets_one_line(flags, cause, capsys, monkeypatch):
 def test_a_block_equals_its_part_of_the_whole(stride, remembered, own, monkeypatch):
     """Also where it starts among skipped frames, and in a clip so long that its motion is measured again."""
     monkeypatch.setattr(survey, "MOST_REMEMBERED", remembered)
-    monkeypatch.setattr(cluster, "block", lambda frames: own)
     frames = render("pan", frames=36, shape=(180, 320), degrees=15).frames
     config = override(PRESETS["default"], {"foreground.stride": str(stride)})
-    whole, part = (list(run(frames, config, backgrounds=False, split=split)[1]) for split in (False, True))
+    everyones = []
+    monkeypatch.setattr(pipeline, "all_foregrounds", lambda found, *_: everyones.extend(found) or found)
+    whole = list(run(frames, config, backgrounds=False, split=True)[1])
+    # The other processes' frames come from that run.
+    monkeypatch.setattr(cluster, "block", lambda frames: own)
+    monkeypatch.setattr(
+        pipeline, "all_foregrounds", lambda found, *_: [*everyones[: own.start], *found, *everyones[own.stop :]]
+    )
+    part = list(run(frames, config, backgrounds=False, split=True)[1])
     for result, expected in zip(part, whole[own.start : own.stop], strict=True):
         assert expected.mask.any() and (result.mask != expected.mask).sum() <= 2
         np.testing.assert_allclose(result.pose.previous_from_frame, expected.pose.previous_from_frame, atol=1e-6)
@@ -218,11 +225,11 @@ def products(program):
     return re.findall(r"stablehlo\.(?:dot_general|convolution).*f32>", program)
 
 
-def test_in_a_run_only_the_mask_network_may_use_tf32(folder, one):
+def test_in_a_run_only_the_step_with_the_mask_network_may_use_tf32(folder, one):
     found = {path.name: products(path.read_text()) for path in (folder / "programs").glob("*.mlir")}
     assert sum(map(bool, found.values())) > 3
     rounded = [name for name, lines in found.items() if not all("HIGHEST" in line for line in lines)]
-    assert rounded and all("log_odds" in name for name in rounded)
+    assert rounded and all("_logits" in name for name in rounded)
 
 
 @pytest.mark.parametrize("name", ["tga", "pcp", "denoising_rpca"])
