@@ -43,7 +43,7 @@ from japols_jax.tracking.tracker import track
 
 FRAMES, EXAMPLES = 24, 8
 """Of each clip."""
-MISSED = 1.5
+MISSED = 2.0
 """What a missed pixel costs, against a false alarm. F is best where somewhat more than the likely half is marked."""
 
 
@@ -187,7 +187,9 @@ def loss(weights, batch) -> jax.Array:
         logits, truth = network_logits(weights, frames, predictions), truth.astype(jnp.float32)
         found = jax.nn.sigmoid(logits)
         hits, errors = ((costs * part).sum((1, 2)) for part in (found * truth, jnp.abs(found - truth)))
-        entropy = (costs * optax.sigmoid_binary_cross_entropy(logits, truth)).mean((1, 2))
+        # Written out, because optax's uses log1p, for which XLA has no vector code on a CPU.
+        entropy = jnp.maximum(logits, 0) - logits * truth + jnp.log(1 + jnp.exp(-jnp.abs(logits)))
+        entropy = (costs * entropy).mean((1, 2))
         losses.append(3 * entropy + errors / (2 * hits + errors + 100))
     return jnp.concatenate(losses).mean()
 
@@ -215,7 +217,7 @@ def main(_) -> None:
 if __name__ == "__main__":
     OUT = flags.DEFINE_string("out", None, "Where the examples, the checkpoint and the weights go.", required=True)
     PHOTOS = flags.DEFINE_multi_string("photos", [], "A folder of photographs to cut scenery and textures from.")
-    CLIPS = flags.DEFINE_integer("clips", 1000, "Clips to render.")
-    STEPS = flags.DEFINE_integer("steps", 8000, "Training steps.")
+    CLIPS = flags.DEFINE_integer("clips", 1300, "Clips to render.")
+    STEPS = flags.DEFINE_integer("steps", 14000, "Training steps.")
     SEED = flags.DEFINE_integer("seed", 0, "Seeds the clips, the weights and the batches.")
     app.run(main)

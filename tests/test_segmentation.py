@@ -1,5 +1,6 @@
 """The second pass: its compiled step, its features, and the masks made from its logits."""
 
+import re
 from functools import cache
 
 import jax
@@ -18,10 +19,11 @@ from japols_jax.imaging.views import views
 from japols_jax.metrics import count, mask_scores
 from japols_jax.motion.measuring import measure_motion, recall_motion
 from japols_jax.segmentation import masks
+from japols_jax.segmentation.convolution import convolve
 from japols_jax.segmentation.evidence import by_cell, by_pixel, colour_log_likelihood_ratio
 from japols_jax.segmentation.network import shipped_weights
 from japols_jax.segmentation.segmenting import OpenChart, pack, segment
-from japols_jax.segmentation.step import foreground_logits
+from japols_jax.segmentation.step import foreground_logits, predict_backgrounds
 from japols_jax.tracking.poses import Tracked
 from japols_jax.tracking.tracker import track
 
@@ -74,6 +76,12 @@ def test_the_step_lowers_for_cuda_with_no_call_out(monkeypatch):
     assert "callback" not in exported.mlir_module()
 
 
+def test_warping_and_projection_never_use_tf32():
+    _, chart, frames = step_arguments(1)
+    lines = re.findall(r"stablehlo\.dot_general.*f32>", predict_backgrounds.lower(chart, frames, CONFIG).as_text())
+    assert lines and all("HIGHEST" in line for line in lines)
+
+
 def test_a_batch_gives_the_logits_of_single_frames(monkeypatch):
     _, atlas, frames, overlay = staged()
     single = list(scheduling.segment_frames(frames, atlas, shipped_weights(), overlay, CONFIG))
@@ -112,3 +120,14 @@ def test_outlines_do_not_depend_on_how_the_frame_is_cut_into_boxes(size, monkeyp
     monkeypatch.setattr(masks, "_SPARE", 50)
     assert (masks.threshold(logits, view, ForegroundConfig()) != whole).sum() <= 3
     assert (whole != blocks).mean() < 0.002
+
+
+def test_the_convolutions_own_gradient_is_that_of_xla():
+    random = np.random.default_rng(0)
+    x, kernel = (random.normal(size=shape).astype(np.float32) for shape in ((2, 5, 7, 3), (3, 3, 3, 4)))
+
+    def gradients(function):
+        return jax.jit(jax.grad(lambda *arguments: (function(*arguments) ** 2).sum(), (0, 1)))(x, kernel)
+
+    for ours, theirs in zip(gradients(convolve), gradients(convolve.fun), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)

@@ -123,13 +123,14 @@ def moving(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: i
     pace = np.clip(np.clip(body.height, 35, 200) * log_uniform(leader, top_speed / 15, top_speed), 0.2, 25)
     if body.height < 30 and leader.random() < 0.3:  # small and fast, clear of its last place in every frame
         pace = log_uniform(leader, 3, 14)
-    speed = pace * np.exp(log_uniform(rng, 0.03, 0.4) * wander(rng, frames, 40))
+    in_step = herd is not None and leader.random() < 0.5
+    speed = pace * np.exp((not in_step) * log_uniform(rng, 0.03, 0.4) * wander(rng, frames, 40))
     if rng.random() < 0.15:
         speed *= np.clip((abs(time - rng.uniform(0, frames)) - rng.uniform(0.05, 0.25) * frames) / 3, 0, 1)
-    elif rng.random() < 0.1:
+    elif rng.random() < 0.14:
         # It stands for much of the clip, and then sets off; or the reverse.
         speed *= np.clip((time - rng.uniform(0.3, 0.6) * frames) / 3, 0, 1)[:: rng.choice([-1, 1])]
-    heading = _heading(leader, stage) + log_uniform(rng, 0.02, 0.7) * wander(rng, frames, 70)
+    heading = _heading(leader, stage) + (not in_step) * log_uniform(rng, 0.02, 0.7) * wander(rng, frames, 70)
 
     # It walks on the ground plane, in units of the depth at which it starts.
     start, drop = float(stage.nearness(spot[1])), spot[1] - stage.horizon
@@ -164,6 +165,19 @@ def random_props(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -
         height = stage.shape[0] * log_uniform(rng, *_PROPS[maker]) * np.clip(stage.nearness(spot[1]), 0.35, 1.3)
         body = Body(maker, maker(rng, wardrobe), height * (0.4 if stage.overhead else 1))
         tracks.append(parked(rng, stage, body, spot, len(take.parallax)))
+    return tracks
+
+
+def roadside(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -> list[Track]:
+    """Trees, bushes, houses and poles along both sides of a road."""
+    tracks = []
+    for _ in range(rng.integers(4, 16)):
+        maker = list(_PROPS)[rng.integers(len(_PROPS))] if rng.random() < 0.5 else rng.choice([props.tree, props.bush])
+        nearness = log_uniform(rng, stage.nearness(stage.base), 0.8)
+        across = rng.choice([-1, 1]) * stage.shape[1] * rng.uniform(0.5, 2) * nearness
+        spot = np.array([across, stage.horizon + nearness * (stage.feet - stage.horizon)])
+        height = stage.shape[0] * log_uniform(rng, *_PROPS[maker]) * np.clip(1.5 * nearness, 0.15, 0.8)
+        tracks.append(parked(rng, stage, Body(maker, maker(rng, wardrobe), height), spot, len(take.parallax)))
     return tracks
 
 

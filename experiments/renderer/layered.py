@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from experiments.renderer import cast, nuisances
 from experiments.renderer.recording import Camcorder
-from experiments.renderer.stage import Scenery, Stage, Take, random_stage, random_take
+from experiments.renderer.stage import Scenery, Stage, Take, drive, random_stage, random_take, road_stage
 from japols_jax.geometry.homography import Shape, centre, transform_points
 from japols_jax.synthetic import textures
 from japols_jax.synthetic.clips import MaskedClip
@@ -17,7 +17,7 @@ from japols_jax.synthetic.sprites import Patch, Puppet, Wardrobe
 from japols_jax.synthetic.textures import log_uniform
 
 # The odds of each number of movers.
-_CROWDS = {0: 0.1, 1: 0.45, 2: 0.19, 3: 0.07, 4: 0.04, 6: 0.05, 12: 0.05, 24: 0.05}
+_CROWDS = {0: 0.09, 1: 0.46, 2: 0.18, 3: 0.07, 4: 0.04, 6: 0.05, 12: 0.04, 24: 0.04, 48: 0.03}
 _COVERED = 100  # of 255: under half, or a blurred limb and a mover of two pixels would have no mask
 _DRY = (0.0, 0.0)
 
@@ -58,15 +58,18 @@ class _Player:
         self.puppet = Puppet(track.body.figure, min(track.body.height, 1.2 * stage.shape[0]))
         self.frame_from_stand, stand_from_figure = track.project(stage, take)
         self.swims = bool(shores[0] < np.median(track.feet[:, 1]) < shores[1]) and not stage.overhead
-        if self.swims:
+        if self.swims and rng.random() < 0.7:  # the others wade
             stand_from_figure[:, 1, 2] += rng.uniform(0.02, 0.25)
         self.frame_from_figure = self.frame_from_stand @ stand_from_figure
         self.feet = np.nan_to_num(transform_points(self.frame_from_stand, np.zeros((1, 2)))[:, 0])
         self.velocity = np.gradient(self.feet, axis=0)
-        trails = track.moving and rng.random() < (0.6 if self.swims else 0.12)
+        self.passed = 1 + take.parallax[:, 2] * track.feet[:, 2] < 0.2
+        trails = track.moving and rng.random() < (0.45 if self.swims else 0.18)
         self.plume = nuisances.Plume(rng, self.swims) if trails else None
 
     def draw(self, index: int, blur: np.ndarray) -> Patch | None:
+        if self.passed[index]:
+            return None
         margin = int(min(blur.max(), nuisances.MAX_SMEAR) / 2) + 2
         patch = self.puppet.draw(self.frame_from_figure[index], self.track.travel[index], self.shape, margin)
         if patch is None:
@@ -86,11 +89,12 @@ class _Set:
 
         # Nothing tells a followed subject on bare ground from a decoy, and in real footage it is the subject.
         bare = crowd > 0 and rng.random() < 0.12
-        member = log_uniform(rng, 0.0001, 0.3 / crowd) if crowd > 6 else None
-        herd = int(rng.integers(2**31)) if crowd > 3 and rng.random() < 0.5 else None
+        member = log_uniform(rng, 0.0001 if rng.random() < 0.5 else 0.08 / crowd, 0.3 / crowd) if crowd > 6 else None
+        herd = int(rng.integers(2**31)) if crowd > 3 and rng.random() < 0.6 else None
+        driving = crowd <= 6 and not (wet or bare) and rng.random() < 0.11
 
         def body(leading: bool) -> cast.Body:
-            share = member * log_uniform(rng, 0.4, 2) if member else _share(rng, leading)
+            share = member * log_uniform(rng, 0.4, 2) if member else _share(rng, leading and not driving)
             return cast.random_body(rng, wardrobe, shape, share, wet)
 
         def spot(figure: cast.Body) -> np.ndarray:
@@ -101,29 +105,37 @@ class _Set:
         lead = body(leading=True)
         room = (0.3 * shape[1], 0.45 * max(shape[0] - lead.height, 0.25 * shape[0]))
         mark = rng.uniform(-1, 1, 2) * room + (0, lead.height / 2)
-        stage = random_stage(rng, shape, mark[1])
+        stage = road_stage(rng, shape) if driving else random_stage(rng, shape, mark[1])
+        if driving:
+            mark = np.array([0.4 * mark[0], stage.horizon + rng.uniform(0.2, 0.5) * (stage.feet - stage.horizon)])
         tracks = [(cast.moving if crowd else cast.parked)(rng, stage, lead, mark, frames)]
         subject = tracks[0].feet - np.outer(tracks[0].lift * lead.height, (0, 1, 0))
-        take = random_take(rng, stage, frames, subject if rng.random() < (0.5 if crowd <= 6 else 0.15) else None)
+        follows = rng.random() < (0.5 if crowd <= 6 else 0.15)
+        take = drive(rng, stage, frames) if driving else random_take(rng, stage, frames, subject if follows else None)
         extras = [(partial(cast.moving, herd=herd), body(leading=False)) for _ in range(crowd - 1)]
         shores = _shores(rng, stage) if wet else _DRY
         deserted = crowd > 0 and (bare or shores[0] < -shape[0])
         decoys = 0 if deserted else rng.integers(12) if crowd > 6 else rng.choice([0, 1, 1, 2, 3])
         extras += [(cast.parked, body(leading=rng.random() < 0.5)) for _ in range(decoys)]
         tracks += [course(rng, stage, figure, spot(figure), frames) for course, figure in extras]
-        if not deserted:
+        if driving:
+            tracks += cast.roadside(rng, wardrobe, stage, take)
+        elif not deserted:
             tracks += cast.random_props(rng, wardrobe, stage, take)
             tracks += cast.random_roofs(rng, wardrobe, stage, take) if stage.overhead and rng.random() < 0.6 else []
 
         self.players = [_Player(rng, track, stage, take, shores) for track in tracks]
         self.scenery, self.ripples = Scenery(rng, stage, take, tones, photos, bare), None
+        if driving or (not bare and rng.random() < 0.15):
+            nuisances.mark_lanes(rng, self.scenery, 0 if driving else rng.normal(0, shape[1]))
         if wet:
             nuisances.flood(rng, self.scenery, shores)
             self.ripples = nuisances.Ripples(rng, water=True)
         elif not bare and rng.random() < 0.2:
             nuisances.overgrow(rng, self.scenery)
             self.ripples = nuisances.Ripples(rng, water=False)
-        self.sun, self.gloss = nuisances.Sun(rng), rng.uniform(0.15, 0.9)
+        self.sun, self.gloss = nuisances.Sun(rng), rng.uniform(0.25, 1)
+        self.polished = rng.random() < 0.06
         self.shutter = log_uniform(rng, 0.08, 0.8)
         self.softness = 1 if rng.random() < 0.7 else rng.uniform(1, 2.5)
         self.defocus = 0 if rng.random() < 0.7 else rng.uniform(1, 5)
@@ -145,6 +157,8 @@ class _Set:
                 drawn.append((player, patch))
                 stand = player.frame_from_stand[index]
                 if not player.swims:
+                    if self.polished:
+                        nuisances.reflect(canvas, patch, stand, np.full_like(restless, int(130 * self.gloss)))
                     self.sun.shade(canvas, patch, stand)
                     continue
                 nuisances.reflect(canvas, patch, stand, cv2.convertScaleAbs(restless, alpha=self.gloss))

@@ -39,7 +39,8 @@ class Sun:
     """One light for a whole clip, so that movers and props cast the same shadows."""
 
     def __init__(self, rng: Generator) -> None:
-        reach = log_uniform(rng, 0.08, 0.6) * rng.choice([-1, 1])
+        harsh = rng.random() < 0.3  # long shadows, nearly black
+        reach = log_uniform(rng, *(0.25, 1.3) if harsh else (0.08, 0.6)) * rng.choice([-1, 1], p=(0.65, 0.35))
         self.ground_from_stand = np.array([[1, rng.normal(0, 0.6), 0], [0, reach, -0.01], [0, 0, 1]])
         if rng.random() < 0.3:  # seen from above, a shadow is the figure's own shape, set off to one side
             self.ground_from_stand = np.array(
@@ -47,9 +48,9 @@ class Sun:
             )
         elif rng.random() < 0.3:  # a low sun from one side
             self.ground_from_stand[0, 1] = rng.uniform(1, 3.5) * rng.choice([-1, 1])
-        self.darkness = rng.uniform(0.2, 0.88) * (rng.random() < 0.85)
+        self.darkness = rng.uniform(0.55, 0.88) if harsh else rng.uniform(0.2, 0.8) * (rng.random() < 0.85)
         self.skylight = rng.uniform(0, 0.12) * np.array([1, 0.5, 0, 0])
-        self.softness = log_uniform(rng, 1, 12)
+        self.softness = log_uniform(rng, 1, 4 if harsh else 12)
 
     def shade(self, canvas: np.ndarray, patch: Patch, frame_from_stand: np.ndarray) -> None:
         """Darken the canvas with the shadow of a drawn figure."""
@@ -72,9 +73,9 @@ def flood(rng: Generator, scenery: Scenery, shores: tuple[float, float]) -> None
     """Paint water between two rows of the stage, and mark it in the canvas's fourth channel."""
     canvas, rows = scenery.canvas, scenery.rows[:, None].astype(np.float32)
     shape = canvas.shape[:2]
-    tone = rng.choice([(0.25, 0.4, 0.52), (0.2, 0.24, 0.12), (0.08, 0.12, 0.13), (0.2, 0.55, 0.6), (0.45, 0.5, 0.55)])
-    clouds = textures.fractal_noise(rng, (shape[0] // 2, shape[1] // 2), 64, 0.6) * log_uniform(rng, 0.3, 5)
-    glare = np.clip(clouds - rng.uniform(0, 2), 0, 1) * rng.uniform(0.1, 0.9)
+    tone = rng.choice([(0.25, 0.4, 0.52), (0.2, 0.24, 0.12), (0.06, 0.08, 0.08), (0.2, 0.55, 0.6), (0.45, 0.5, 0.55)])
+    clouds = textures.fractal_noise(rng, (shape[0] // 2, shape[1] // 2), 64, 0.6) * log_uniform(rng, 0.3, 10)
+    glare = np.clip(clouds - rng.uniform(-0.3, 2), 0, 1) * rng.uniform(0.15, 1)
     water = resize(opaque(textures.blend(tone * rng.uniform(0.7, 1.2), np.array([0.8, 0.83, 0.92]), glare)), shape)
     mirrored = canvas[np.abs(2 * (shores[0] - scenery.rows[0]) - np.arange(shape[0])).astype(int) % shape[0]]
     gloss = rng.uniform(0.05, 0.45)
@@ -82,6 +83,21 @@ def flood(rng: Generator, scenery: Scenery, shores: tuple[float, float]) -> None
     bank = rows + log_uniform(rng, 1, 15) * textures.fractal_noise(rng, (1, shape[1]), 200, 0.5)
     wet = np.clip(np.minimum(bank - shores[0], shores[1] - bank) / 2, 0, 1).astype(np.float32)
     scenery.canvas = cv2.blendLinear(water, canvas, wet, 1 - wet)
+
+
+def mark_lanes(rng: Generator, scenery: Scenery, vanishing: float) -> None:
+    """Paint lines on the ground that meet on the horizon at x = `vanishing`. Flow cannot follow a line along itself."""
+    stage, canvas = scenery.stage, scenery.canvas
+    nearness = stage.nearness(scenery.rows)[:, None].astype(np.float32)
+    across = (np.arange(canvas.shape[1], dtype=np.float32) - scenery.canvas_from_stage[0, 2] - vanishing) / nearness
+    for _ in range(rng.integers(1, 5)):
+        place, width = rng.uniform(-0.6, 0.6) * stage.shape[1] - vanishing, log_uniform(rng, 1.5, 10)
+        painted = (scenery.rows[:, None] > stage.base) & (np.sin(rng.uniform(4, 12) / nearness) > rng.choice([-2, 0.3]))
+        cover = (((width - abs(across - place)) * nearness).clip(0, 1) * painted).astype(np.float32)
+        paint = np.full_like(
+            canvas, (*textures.to_bytes(rng.choice([(0.9, 0.9, 0.9), (0.85, 0.7, 0.2), (0.1,) * 3])), 0)
+        )
+        canvas[:] = cv2.blendLinear(paint, canvas, cover, 1 - cover)
 
 
 def overgrow(rng: Generator, scenery: Scenery) -> None:
@@ -102,7 +118,7 @@ class Ripples:
         current = rng.normal(0, (1, 0.3)) * (log_uniform(rng, 0.15, 4) if water else 0.3)
         self.drifts = current + rng.normal(0, (0.7, 0.3), (2, 2)) * log_uniform(rng, 0.2, 2)
         self.churn = log_uniform(rng, 0.05, 0.6)
-        self.push = log_uniform(rng, 0.8, 6) if water else log_uniform(rng, 0.3, 2.5)
+        self.push = log_uniform(rng, 0.6, 14) if water else log_uniform(rng, 0.3, 2.5)
         self.relief = log_uniform(rng, 2, 22) if water else rng.uniform(0, 3)
         self.sparkle = rng.uniform(20, 160) * (water and rng.random() < 0.55)
         self.crest, self.ring = rng.uniform(0.6, 2), log_uniform(rng, 0.25, 0.9)
@@ -139,7 +155,8 @@ class Plume:
     def __init__(self, rng: Generator, foam: bool) -> None:
         tone = np.full(3, 0.93) if foam or rng.random() < 0.4 else np.array([0.78, 0.7, 0.58])
         x, y = np.linspace(0, 1, 48)[None], np.linspace(-1, 1, 24)[:, None]
-        density = np.sin(np.pi * x**2) * np.cos(np.pi / 2 * y) ** 2 * rng.uniform(0.5, 1)
+        density = np.sin(np.pi * x**2) * np.cos(np.pi / 2 * y) ** 2 * rng.uniform(0.5, 1.8)
+        density = density.clip(0, 1)
         self.outline = Patch(textures.to_bytes(density[..., None] * (*tone, 1)), 0, 0)
         length, thickness = rng.uniform(1.5, 4), rng.uniform(0.2, 0.6) if foam else rng.uniform(0.5, 1.4)
         self.stand_from_outline = np.array(

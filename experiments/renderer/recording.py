@@ -56,6 +56,8 @@ class Camcorder:
         self.grey = rng.random() < (0.65 if dull else 0.08)
         self.warmth = rng.uniform(0.2, 0.6) * (self.grey and rng.random() < 0.12)
         self.resolution = rng.uniform(0.45, 0.8) if rng.random() < (0.35 if dull else 0.1) else 1
+        # Analogue video leaves a dark strip along some of its edges.
+        self.strips = rng.integers(0, 4, 4) * (rng.random(4) < 0.5) * (rng.random() < 0.15)
         self.codec, self.loss = rng.choice(["none", "jpeg", "h264"], p=(0.15, 0.25, 0.6)), rng.random()
 
     def record(self, canvas: np.ndarray, index: int) -> np.ndarray:
@@ -69,6 +71,8 @@ class Camcorder:
             canvas = cv2.blendLinear(canvas, self.fog, self.clearness, 1 - self.clearness)
         lit = cv2.LUT(cv2.multiply(canvas, self.vignette, scale=1 / 255), self.curve)
         frame = self.sensor.record(lit, self.gains[index])
+        for turns, width in enumerate(self.strips):
+            np.rot90(frame, turns)[:width] //= 4
         if self.resolution < 1:
             frame = resize(
                 resize(frame, [round(side * self.resolution) for side in frame.shape[:2]], antialias=True), frame.shape

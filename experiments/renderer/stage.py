@@ -52,6 +52,15 @@ def random_stage(rng: Generator, shape: Shape, feet: float) -> Stage:
     return Stage(shape, focal, feet - drop, feet - drop * rng.uniform(0.2, 0.95), feet)
 
 
+def road_stage(rng: Generator, shape: Shape) -> Stage:
+    """A level view along a road, whose backdrop is far away."""
+    horizon = shape[0] * rng.uniform(-0.2, 0.15)
+    drop = 0.6 * (shape[0] / 2 - horizon)
+    return Stage(
+        shape, max(shape) * rng.uniform(0.7, 1.3), horizon, horizon + drop * rng.uniform(0.03, 0.12), horizon + drop
+    )
+
+
 @dataclass(frozen=True)
 class Take:
     parallax: np.ndarray  # (frames, 3)
@@ -116,6 +125,14 @@ def random_take(rng: Generator, stage: Stage, frames: int, subject: np.ndarray |
         for turn, factor in zip(angles, zoom, strict=True)
     ]
     return Take(parallax, np.array(views))
+
+
+def drive(rng: Generator, stage: Stage, frames: int) -> Take:
+    """A camera that goes straight ahead and shakes a little."""
+    forward = 0.2 - log_uniform(rng, 0.015, 0.11) * np.arange(frames)
+    shake = log_uniform(rng, 0.05, 1.5) * np.stack([wander(rng, frames, 8) for _ in range(2)], -1)
+    views = [lens(stage.shape, 1) @ translation(*offset) for offset in shake]
+    return Take(forward[:, None] * (rng.normal(0, 0.05 * stage.shape[1]), stage.horizon, 1), np.array(views))
 
 
 def _photograph(rng: Generator, shape: Shape, photos: Sequence[np.ndarray]) -> np.ndarray:

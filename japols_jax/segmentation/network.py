@@ -6,18 +6,20 @@ It is plain JAX over a dictionary of matrices, because importing Flax would slow
 from importlib.resources import files
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from japols_jax.geometry.homography import CELL
+from japols_jax.segmentation.convolution import convolve
 from japols_jax.segmentation.evidence import BLOCK, COARSE, FINE, Evidence
 
 Weights = dict[str, Any]
 
 WIDTHS = (32, 48, 64, 80, 80)
 """Channels at each level, from the coarse grid down to a sixteenth of it."""
+BLOCKS = (1, 1, 2, 2, 2)
+"""Residual blocks at each level on the way down. They cost little on the coarse levels."""
 assert CELL << len(WIDTHS) - 1 == BLOCK
 _PIXELS = CELL * CELL
 
@@ -32,7 +34,7 @@ def layer_shapes() -> dict[str, tuple[int, int]]:
     top = WIDTHS[0]
     shapes = {"fine": (_PIXELS * FINE, top), "coarse": (COARSE, top), "head": (9 * top, 32)}
     for level, width in enumerate(WIDTHS):
-        shapes |= {f"down{level}a": (9 * width, width), f"down{level}b": (9 * width, width)}
+        shapes |= {f"down{level}{block}{half}": (9 * width, width) for block in range(BLOCKS[level]) for half in "ab"}
         if level:
             above = WIDTHS[level - 1]
             shapes |= {f"shrink{level}": (4 * above, width), f"grow{level}": (width, 4 * above)}
@@ -56,13 +58,8 @@ def cell_logits(weights: Weights, evidence: Evidence) -> Array:
 
     def layer(name: str, x: Array) -> Array:
         matrix = weights[name]
-        if matrix.shape[0] == x.shape[-1]:
-            return x @ matrix + weights[f"{name}_bias"]
-        kernel = matrix.reshape(3, 3, x.shape[-1], -1)
-        return (
-            jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
-            + weights[f"{name}_bias"]
-        )
+        linear = x @ matrix if len(matrix) == x.shape[-1] else convolve(x, matrix.reshape(3, 3, x.shape[-1], -1))
+        return linear + weights[f"{name}_bias"]
 
     def relu(x: Array) -> Array:
         return jnp.maximum(x, 0)
@@ -74,7 +71,8 @@ def cell_logits(weights: Weights, evidence: Evidence) -> Array:
         if level:
             skips.append(x)
             x = layer(f"shrink{level}", _folded(relu(x)))
-        x = x + layer(f"down{level}b", relu(layer(f"down{level}a", relu(x))))
+        for block in range(BLOCKS[level]):
+            x = x + layer(f"down{level}{block}b", relu(layer(f"down{level}{block}a", relu(x))))
     for level in range(len(WIDTHS) - 1, 0, -1):
         x = skips.pop() + _unfolded(layer(f"grow{level}", relu(x)))
         x = x + layer(f"up{level}", relu(x))

@@ -13,6 +13,7 @@ from japols_jax.config import Config
 from japols_jax.geometry.homography import CELL
 from japols_jax.motion.features import moving_share
 from japols_jax.runtime.devices import each
+from japols_jax.runtime.executables import StoredJit
 from japols_jax.segmentation.evidence import by_pixel, gather
 from japols_jax.segmentation.network import Weights, cell_logits
 
@@ -37,7 +38,7 @@ class Frames(NamedTuple):
     """(n,) bool: true unless the model was learnt from this very clip."""
 
 
-@partial(jax.jit, static_argnames="config")
+@StoredJit
 def foreground_logits(weights: Weights, chart: ChartArrays, frames: Frames, config: Config) -> tuple[Array, Prediction]:
     """(n, h, w) float32 logits, positive on foreground, and the prediction that they rest on."""
     predictions = predict_backgrounds(chart, frames, config)
@@ -63,7 +64,7 @@ def predict_backgrounds(chart: ChartArrays, frames: Frames, config: Config) -> P
     return each(predict, frames)
 
 
-@jax.jit
+@StoredJit
 def network_logits(weights: Weights, frames: Frames, predictions: Prediction) -> Array:
     """The step's second half: features and the network. With no trust in the predictions, it goes by motion alone."""
     inputs = frames.colour, predictions, frames.motion, frames.contrast, frames.new_footage
