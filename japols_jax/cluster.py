@@ -104,7 +104,7 @@ def own_block(
 
     The halo also holds the frames within `reach`, from which backgrounds are filled.
     """
-    own, halo = block(len(poses)), max(config.smoothing, 1) + (_SETTLING if motion is None else 0)
+    own, halo = block(len(poses)), config.reach + (_SETTLING if motion is None else 0)
     halo += -(-reach // config.stride)
     # A cut inside a group would change which frames are segmented. Groups depend on the poses alone.
     groups = grouped((Tracked(cast(View, None), pose) for pose in poses), config.stride)

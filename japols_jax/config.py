@@ -173,8 +173,15 @@ class ForegroundConfig(_Checked):
     """Average the logits along the flow over this many frames each way."""
     snap_edges: bool = True
     """Fit the outline to the edges of the input-sized frame."""
+    small_movers: bool = True
+    """Look at the input's resolution for movers of a few pixels, which the network misses."""
     drop_specks: bool = True
     """Take out of the masks whatever does not prove to be an object over time."""
+
+    @property
+    def reach(self) -> int:
+        """How many segmented frames on each side a mask depends on."""
+        return max(self.smoothing, 2 if self.small_movers else 1)
 
     @property
     def bias(self) -> float:
@@ -216,7 +223,7 @@ PRESETS = {
         alignment=AlignmentConfig(start="tracker", jointly=False, refine=False),
         atlas=AtlasConfig(margin=0.4, sample_stride=1, samples_per_place=8),
         pols=PolsConfig(domain=(512, 512), stride=(512, 512), k=0),
-        foreground=ForegroundConfig(stride=4, smoothing=0, snap_edges=False),
+        foreground=ForegroundConfig(stride=4, smoothing=0, snap_edges=False, small_movers=False),
     ),
     "paper": Config(
         lines=250,
@@ -227,7 +234,9 @@ PRESETS = {
         ),
         pols=PAPER_POLS,
         locating=RelocalisationConfig(method="regressor"),
-        foreground=ForegroundConfig(method="threshold", motion=False, smoothing=0, snap_edges=False, drop_specks=False),
+        foreground=ForegroundConfig(
+            method="threshold", motion=False, smoothing=0, snap_edges=False, small_movers=False, drop_specks=False
+        ),
     ),
 }
 

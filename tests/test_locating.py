@@ -153,7 +153,7 @@ def test_an_endless_stream_is_answered_within_the_stated_delay():
     read = []
     endless = (read.append(index) or frames[abs(index % 40 - 20)] for index in forever())
     assert next(locate(model, views(endless, 180), model.config)).view.index == read[-1] == 0
-    stated = FAR + CARRY + Config().foreground.smoothing + LOOK_AHEAD + 3 * AHEAD + 4 * (CORES > 2)
+    stated = FAR + CARRY + Config().foreground.reach + LOOK_AHEAD + 3 * AHEAD + 4 * (CORES > 2)
     for position, _ in enumerate(islice(separate(model, endless, backgrounds=False), 30), 1):
         assert read[-1] - position <= stated
 

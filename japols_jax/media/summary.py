@@ -37,7 +37,10 @@ def findings(names: Sequence[str], poses: Sequence[Pose], shares: Sequence[float
         moving = counted(sum(share > 0 for share in shares), "frame")
         sentences.append(f"Foreground in {moving}, {percentage(float(np.mean(shares)))} of all pixels.")
     elif shares:
-        sentences.append("No foreground; a higher --sensitivity finds fainter objects.")
+        sentences.append(
+            "No foreground. For a faint mover try --sensitivity 0.8, and for a small one --set lines=480; "
+            "what never moves needs --masks, or fit on the empty scene and apply."
+        )
     return sentences
 
 

@@ -1,7 +1,8 @@
 """From logits to masks that hold steady over time and follow the edges of the input frame."""
 
+import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
 
@@ -18,6 +19,7 @@ from japols_jax.imaging.views import View
 from japols_jax.motion.features import positions_in
 from japols_jax.results import TrackedObject
 from japols_jax.segmentation.segmenting import Segmented
+from japols_jax.segmentation.small_movers import small_movers
 from japols_jax.streams import Map, windows
 from japols_jax.tracking.poses import FramePose, Tracked, linked, other_from_frame
 
@@ -25,6 +27,8 @@ SAME_PIXEL = 5.0
 """The difference in grey levels at which a neighbouring frame's pixel has half the weight."""
 FLAT = 50.0
 """The colour variance below which a neighbourhood has no edge to follow."""
+CONFIRMED = 2.0
+"""The logit of a small mover."""
 _SPARE = 60_000
 """Input pixels that take about as long to outline as one more box."""
 _SIMILARITY = (1 / (1 + (np.arange(256) / SAME_PIXEL) ** 2)).astype(np.float32)
@@ -53,8 +57,7 @@ class Masked:
 
 def make_masks(frames: Iterable[Segmented], config: ForegroundConfig, map: Map = map) -> Iterator[Masked]:
     """The mask of every frame, those that the stride skipped included."""
-    reach = max(config.smoothing, 1)
-    return chain.from_iterable(map(partial(_masks, config), windows(frames, reach, reach)))
+    return chain.from_iterable(map(partial(_masks, config), windows(frames, config.reach, config.reach)))
 
 
 def _masks(config: ForegroundConfig, window: tuple[list[Segmented], Segmented, list[Segmented]]) -> list[Masked]:
@@ -68,10 +71,23 @@ def _masks(config: ForegroundConfig, window: tuple[list[Segmented], Segmented, l
     previous = [earlier[0].frame.tracked, *earlier[0].frame.followers][-1].pose if earlier else None
     logits = smooth_over_time(own, earlier[: config.smoothing] + later[: config.smoothing])
     results = [masked(frames[0], previous, logits, np.asarray(own.prediction.background) if own.prediction else None)]
+    if config.small_movers and config.method == "network":
+        results[0] = _with_small_movers(results[0], own, [*earlier[1:2], *later[1:2], *earlier[:1], *later[:1]], config)
     for position, (last, frame) in enumerate(pairwise(frames), 1):
         next_is_nearer = 2 * position > len(frames) and later and linked(later[0].frame.tracked.pose, frame.pose)
         results.append(masked(frame, last.pose, propagate(later[0] if next_is_nearer else own, frame), None))
     return results
+
+
+def _with_small_movers(frame: Masked, own: Segmented, neighbours: list[Segmented], config: ForegroundConfig) -> Masked:
+    if frame.logits is None or config.bias <= -CONFIRMED:
+        return frame
+    logits, scales = frame.logits.copy(), np.divide(frame.logits.shape, frame.mask.shape)
+    for box, mask in small_movers(own, logits > -config.bias, [other.frame.tracked for other in neighbours]):
+        frame.mask[box] |= mask
+        cells = (slice(int(span.start * s), math.ceil(span.stop * s)) for span, s in zip(box, scales, strict=True))
+        logits[tuple(cells)] = CONFIRMED
+    return replace(frame, logits=logits)
 
 
 def threshold(logits: np.ndarray | None, view: View, config: ForegroundConfig) -> np.ndarray:
