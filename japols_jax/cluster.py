@@ -102,7 +102,7 @@ def own_block(
 ) -> Iterator[Separation]:
     """The `block` of `separate(frames, motion)`, worked out from those frames and a halo on either side.
 
-    The halo also holds the frames within `reach`, from which backgrounds are filled.
+    The halo also holds the frames within `reach`, from which backgrounds are filled or masks refined.
     """
     own, halo = block(len(poses)), config.reach + (_SETTLING if motion is None else 0)
     halo += -(-reach // config.stride)

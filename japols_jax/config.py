@@ -190,6 +190,24 @@ class ForegroundConfig(_Checked):
 
 
 @dataclass(frozen=True)
+class PretrainedConfig(_Checked):
+    """Which pretrained networks improve the masks."""
+
+    dinov2: bool = False
+    """Tell objects from spray, smoke and parallax by DINOv2's features."""
+    sam: bool = False
+    """Outline each object with SAM 2.1."""
+    spacing: int = _within(2, 1, 8)
+    """The networks see one segmented frame in this many. Their results are carried to the others along the flow."""
+    folder: str | None = None
+    """Holds dinov2-small/ and sam2.1-hiera-tiny/, each with its model.safetensors. Without one they are downloaded."""
+
+    @property
+    def any(self) -> bool:
+        return self.dinov2 or self.sam
+
+
+@dataclass(frozen=True)
 class Config(_Checked):
     """All the settings. Start from one of `PRESETS`, and change it with `override`."""
 
@@ -201,6 +219,7 @@ class Config(_Checked):
     pols: PolsConfig = PolsConfig(domain=(216, 288), stride=(184, 256))
     locating: RelocalisationConfig = RelocalisationConfig()
     foreground: ForegroundConfig = ForegroundConfig()
+    pretrained: PretrainedConfig = PretrainedConfig()
 
 
 PAPER_POLS = PolsConfig(
@@ -218,6 +237,7 @@ PAPER_POLS = PolsConfig(
 
 PRESETS = {
     "default": Config(),
+    "best": Config(foreground=ForegroundConfig(smoothing=0), pretrained=PretrainedConfig(dinov2=True, sam=True)),
     "fast": Config(
         lines=120,
         alignment=AlignmentConfig(start="tracker", jointly=False, refine=False),

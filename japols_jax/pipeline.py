@@ -2,13 +2,13 @@
 
     track, measure_motion, pick_samples              the first pass over a clip
     synchronise, align_samples, learn_subspaces      for each chart of the scene
-    segment, make_masks                              the second pass
+    segment, refine, make_masks                      the second pass; `refine` only with pretrained networks
     track_objects, composite                         the objects of the whole clip, and the last pass
 
 Each stage can be called alone, and then works on one thread and in memory. Here it is given threads and a spill file.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, tee
@@ -39,7 +39,7 @@ from japols_jax.segmentation.masks import Masked, make_masks
 from japols_jax.segmentation.network import Weights, shipped_weights
 from japols_jax.segmentation.objects.sharing import all_foregrounds
 from japols_jax.segmentation.objects.stage import Choice, set_aside, track_clip, track_stream, with_objects
-from japols_jax.segmentation.segmenting import as_frame, complete_mover, finish_sample, has_large_mover
+from japols_jax.segmentation.segmenting import Segmented, as_frame, complete_mover, finish_sample, has_large_mover
 from japols_jax.separations import Backgrounds, composite
 from japols_jax.streams import Store, Stored, deferred
 from japols_jax.tracking.poses import FramePose, Tracked
@@ -70,6 +70,7 @@ def run(
     if isinstance(frames, Iterator):
         raise TypeError("expected frames that can be read twice or more, such as an array, a list or `read_clip(path)`")
     config, weights, choice = config or Config(), shipped_weights(), Choice.of(only, keep)
+    refine, refining_reach = pretrained_stage(config)
 
     def read(stage: str) -> Iterator[View]:
         return feeding(views(frames, config.lines, ignore, progress, stage))
@@ -81,7 +82,7 @@ def run(
     def remaining_passes(placed: Iterable[Tracked], motion: list[Stored] | None) -> Iterator[Separation]:
         moving = recall_motion(placed, motion, config.foreground, in_parallel)
         segmented = segment_frames(moving, model.atlas, weights, model.overlay, config, remembered=learnt.segmented)
-        masked = make_masks(segmented, config.foreground, in_parallel)
+        masked = make_masks(refine(segmented), config.foreground, in_parallel)
         masked = masked if masks is None else in_parallel(partial(with_given_mask, masks=masks), masked)
         last = read("compositing") if pictures or backgrounds else blank_views(count, model.size, model.shape)
         # Even a speck of the user's is meant.
@@ -92,6 +93,7 @@ def run(
     placed = (Tracked(view, pose) for view, pose in zip(read("separating"), learnt.poses, strict=True))
     if split:
         motion, reach = learnt.survey.motion, REACH if backgrounds is True else 0
+        reach += refining_reach
         return model, cluster.own_block(remaining_passes, placed, motion, learnt.poses, config.foreground, reach)
     return model, deferred(lambda: remaining_passes(placed, learnt.survey.motion))
 
@@ -137,10 +139,11 @@ def separate(
     With ids in `only`, just those objects count as foreground; with ids in `keep`, all but those.
     """
     config, choice = config or model.config, Choice.of(only, keep)
+    refine, _ = pretrained_stage(config)
     placed = locate(model, feeding(views(frames, min(model.shape), ignore, progress, "separating")), config)
     moving = measure_motion(feeding(placed), config.foreground, in_parallel)
     segmented = segment_frames(moving, model.atlas, shipped_weights(), model.overlay, config, new_footage=True)
-    masked = track_stream(make_masks(segmented, config.foreground, in_parallel), config.foreground, choice)
+    masked = track_stream(make_masks(refine(segmented), config.foreground, in_parallel), config.foreground, choice)
     return composite(masked, model, config, backgrounds, True, in_parallel)
 
 
@@ -214,6 +217,19 @@ def learn_atlas(
     own = cluster.own_jobs(plans, survey)
     charts = progress(first_alone(on_devices(learn_chart), own), "learning the scene", len(own))
     return join_charts(cluster.all_charts(charts, len(plans), store), survey, config)
+
+
+def pretrained_stage(config: Config) -> tuple[Callable[[Iterable[Segmented]], Iterator[Segmented]], int]:
+    """What the pretrained networks do to a stream, if `config` has any, and over how many frames each way.
+
+    Their weights are read at once, so that InputError comes before any work if they cannot be had.
+    """
+    if not config.pretrained.any:
+        return iter, 0
+    from japols_jax.segmentation.pretrained import stage  # Flax is slow to load.
+
+    networks = stage.Networks.load(config.pretrained)
+    return partial(stage.refine, nets=networks, config=config, map=in_parallel), stage.reach(config)
 
 
 def track_objects(

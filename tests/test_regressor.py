@@ -110,6 +110,8 @@ def test_resnet_comes_from_the_hub_or_says_what_to_do(monkeypatch, resnet_file):
         raise ConnectionError
 
     files = {("timm/resnet18.a1_in1k", "model.safetensors"): resnet_file}
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda _: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *name: files[name])
     kernel = starting_weights(RelocalisationConfig(backbone="resnet18"))["params/backbone/conv1/kernel"]
     assert kernel.std() == pytest.approx(1 / 30, rel=0.05)

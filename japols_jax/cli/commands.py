@@ -38,7 +38,10 @@ DEMO_FRAMES, DEMO_SHAPE = 48, (270, 480)
 def run(args: Namespace) -> int:
     if args.masks and batch.is_batch(args):
         raise InputError("--masks belongs to one clip: give a single INPUT")
-    return _each(args, partial(_run, _config(args)))
+    config = _config(args)
+    if batch.is_batch(args):
+        _check_weights(config)
+    return _each(args, partial(_run, config))
 
 
 def _run(config: Config, args: Namespace) -> int:
@@ -84,7 +87,7 @@ def apply(args: Namespace) -> int:
     _config(args, PRESETS["default"])
     model, stop = cache(partial(_load, args.model)), live.Stop()
     if batch.is_batch(args):
-        model()  # A bad model is refused once, and not for each clip.
+        _check_weights(_config(args, model().config))  # A bad model is refused once, and not for each clip.
     work = partial(_apply, model, sys.stdout if args.json else None, stop)
     with (
         redirect_stdout(sys.stderr if args.json else sys.stdout),
@@ -243,6 +246,14 @@ def _config(args: Namespace, otherwise: Config | None = None) -> Config:
     if args.command != "apply":
         check_learnable(config)
     return config
+
+
+def _check_weights(config: Config) -> None:
+    """Refuse once, and not for each clip of a batch, pretrained networks that cannot be had."""
+    if config.pretrained.any:
+        from japols_jax import pipeline
+
+        pipeline.pretrained_stage(config)
 
 
 def _each(args: Namespace, work: batch.Work) -> int:
