@@ -221,6 +221,11 @@ class Config(_Checked):
     foreground: ForegroundConfig = ForegroundConfig()
     pretrained: PretrainedConfig = PretrainedConfig()
 
+    @property
+    def uses_input_size(self) -> bool:
+        """Whether finding the masks takes more of a frame than its working size."""
+        return self.foreground.snap_edges or self.foreground.small_movers or self.pretrained.any
+
 
 PAPER_POLS = PolsConfig(
     domain=(250, 420),

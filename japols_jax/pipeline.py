@@ -23,7 +23,7 @@ from japols_jax.background.charts import ChartSamples, align_samples, learn_subs
 from japols_jax.background.survey import FEWEST_FRAMES, Survey, pick_samples
 from japols_jax.config import Config, ForegroundConfig, check_learnable
 from japols_jax.geometry.projections import Projection
-from japols_jax.imaging.views import Frames, View, blank_views, views
+from japols_jax.imaging.views import Frames, Replay, View, blank_views, views
 from japols_jax.model import Atlas, Model
 from japols_jax.motion.measuring import measure_motion, recall_motion
 from japols_jax.progress import Progress, silent
@@ -31,6 +31,7 @@ from japols_jax.rendering.panorama import panorama, placed_by
 from japols_jax.rendering.removal import REACH
 from japols_jax.results import Alignment, Panorama, Separation
 from japols_jax.runtime.devices import on_devices
+from japols_jax.runtime.executables import preloading
 from japols_jax.runtime.spill import SpillFile
 from japols_jax.runtime.threads import feeding, first_alone, in_parallel
 from japols_jax.scheduling import Remembered, segment_frames
@@ -75,8 +76,9 @@ def run(
     def read(stage: str) -> Iterator[View]:
         return feeding(views(frames, config.lines, ignore, progress, stage))
 
-    tracked = track(read("tracking") if masks is None else checked(read("tracking"), masks))
-    learnt = learn(tracked, config, weights, progress, masks)
+    first = read("tracking") if masks is None else checked(read("tracking"), masks)
+    replay = None if config.uses_input_size else Replay(SpillFile().put)
+    learnt = learn(track(replay.record(first) if replay else first), config, weights, progress, masks)
     model, count = learnt.model, len(learnt.poses)
 
     def remaining_passes(placed: Iterable[Tracked], motion: list[Stored] | None) -> Iterator[Separation]:
@@ -90,7 +92,8 @@ def run(
         masked = track_objects(masked, last, choosing, choice, cluster.block(count) if split else None)
         return composite(masked, model, config, backgrounds, False, in_parallel)
 
-    placed = (Tracked(view, pose) for view, pose in zip(read("separating"), learnt.poses, strict=True))
+    second = progress(replay, "separating", count) if replay and replay.complete else read("separating")
+    placed = (Tracked(view, pose) for view, pose in zip(second, learnt.poses, strict=True))
     if split:
         motion, reach = learnt.survey.motion, REACH if backgrounds is True else 0
         reach += refining_reach
@@ -184,10 +187,18 @@ def learn(
 ) -> Learnt:
     """From tracked frames to their model."""
     check_learnable(config)
-    scratch, kept = SpillFile().put, SpillFile().put
+    scratch = SpillFile().put
     survey = pick_samples(measure_motion(tracked, config.foreground, in_parallel), config, scratch, fewest)
     if masks is not None:
         survey = replace(survey, samples=[with_given_mover(sample, masks, scratch) for sample in survey.samples])
+    with preloading(config, survey.shape):
+        return _learn_model(survey, config, weights, scratch, progress, masks)
+
+
+def _learn_model(
+    survey: Survey, config: Config, weights: Weights, scratch: Store, progress: Progress, masks: Masks | None
+) -> Learnt:
+    kept = SpillFile().put
     atlas, poses = learn_atlas(_with_whole_movers(survey, config, weights, scratch), config, kept, progress)
 
     frames = (as_frame(sample, poses[sample.frame.index]) for sample in survey.samples)

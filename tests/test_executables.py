@@ -33,6 +33,7 @@ def folder(tmp_path):
 def in_new_process(size=3, levels=2):
     """Whether the call was traced. Its answer is checked."""
     jax.clear_caches()
+    executables._read.cache_clear()
     traces.clear()
     values = np.arange(size, dtype=np.float32)
     np.testing.assert_array_equal(StoredJit(scaled)(values, JointConfig(levels=levels))["scaled"], values * levels)
@@ -53,6 +54,16 @@ def test_a_damaged_file_is_made_again(folder, pattern):
     (path,) = folder.glob(pattern)
     path.write_bytes(path.read_bytes()[:40])
     assert [in_new_process(), in_new_process()] == [True, False]
+
+
+def test_a_job_preloads_the_programs_that_it_used_before(folder):
+    with executables.preloading("job"):
+        in_new_process(), in_new_process(size=4)
+    for job, loaded in ("another job", 0), ("job", 2):
+        executables._read.cache_clear()
+        with executables.preloading(job):
+            pass
+        assert executables._read.cache_info().currsize == loaded
 
 
 def test_what_calls_lapack_or_is_being_traced_is_not_stored(folder):

@@ -231,3 +231,18 @@ def test_real_clips(data, name, least):
     found = masks_of(clip)
     truths = (labelled.truth.for_frame(record.name) for record in clip.records)
     assert mask_scores(count(mask, *truth) for mask, truth in zip(found, truths, strict=True))["f"] >= least
+
+
+def test_a_pass_that_needs_only_small_frames_is_replayed_unless_the_clip_is_too_long(monkeypatch):
+    class Counted(list):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    short, long = (Counted(clip_of("pan", degrees=15).frames) for _ in range(2))
+    replayed = masks_of(short, PRESETS["fast"], pictures=False)
+    monkeypatch.setattr("japols_jax.imaging.views.MOST_REPLAYED", 100_000)
+    assert replayed.any() and np.array_equal(replayed, masks_of(long, PRESETS["fast"], pictures=False))
+    assert (short.passes, long.passes) == (1, 2)

@@ -70,6 +70,8 @@ def test_ids_may_have_gaps_and_need_64_bits(file):
         (read_g2o, G2O + "EDGE_SE2 0 1 0 0 0 1 0 1 0 0 1", "line 5: .* positive definite"),
         (read_g2o, G2O + "EDGE_SE2_XY 0 1 0 0 1 0 1", "line 5: .*'EDGE_SE2_XY'"),
         (read_g2o, "VERTEX_SE3:QUAT 0 0 0 0 0 0 0 1", "line 1: .* 3D"),
+        (read_g2o, G2O + "VERTEX_SE2 3 0 inf 0", "line 5: y is 'inf'"),
+        (read_g2o, G2O + "VERTEX_SE2 -3 0 0 0", "line 5: id .* from 0"),
         (read_g2o, "", "no edges"),
     ],
 )

@@ -23,6 +23,7 @@ from japols_jax.geometry.homography import (
 )
 from japols_jax.geometry.lie import squared_distance_to_se2
 from japols_jax.geometry.matrices import expm
+from japols_jax.runtime.executables import StoredJit
 
 _LEAST_SIDE = 24  # in blurs: a level coarser than this has nothing left to align
 _SETTLED = 0.01  # in blurs: a step this short ends a level
@@ -44,7 +45,7 @@ _MOTION = np.diag([1.0] * 9 + [0.0] * 2)
 _RIGID = np.stack([(_UNIT[1] - _UNIT[3]) / 2**0.5, _UNIT[2], _UNIT[5]])
 _NOT_RIGID = _MOTION - _RIGID.T @ _RIGID
 
-_expm = jax.jit(expm)
+_expm = StoredJit(expm)
 
 
 @dataclass(frozen=True, eq=False)

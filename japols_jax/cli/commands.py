@@ -31,6 +31,7 @@ from japols_jax.media.report import About
 from japols_jax.media.words import FILES
 from japols_jax.model import Model
 from japols_jax.results import Pose
+from japols_jax.runtime.threads import begun
 
 DEMO_FRAMES, DEMO_SHAPE = 48, (270, 480)
 
@@ -204,8 +205,10 @@ def _separate(
         clip, config, ignore=ignore, masks=masks, progress=stages, **_wanted(args, outputs)
     )
     outputs.warnings += model.warnings
+    # One thread paints a panorama, and the others have the frames to separate.
+    panoramas = begun(pipeline.panoramas(model, args.projection)) if outputs.mosaic else []
     outputs.add_separations(separations)
-    outputs.finish(pipeline.panoramas(model, args.projection), args.lock, **steadying(args))
+    outputs.finish(panoramas, args.lock, **steadying(args))
     return outputs
 
 

@@ -12,6 +12,7 @@ from japols_jax.errors import InputError
 from japols_jax.geometry.homography import Shape
 from japols_jax.imaging.resampling import resize
 from japols_jax.progress import Progress, silent
+from japols_jax.streams import Store, Stored
 
 Frames = Iterable[np.ndarray]
 
@@ -19,6 +20,8 @@ SMALLEST_SIDE = 48
 BLACK = 20
 WIDEST = 2.4
 """A frame more oblong than this is given fewer lines, so that the work stays bounded."""
+MOST_REPLAYED = 250_000_000
+"""Pixels, which take 1 GB."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,32 @@ def views(
         colour = resize(full, shape, antialias=True)
         grey = cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY)
         yield View(index, full, colour, grey, _without_bars(usable, grey))
+
+
+class Replay:
+    """A pass over a clip, kept at the working size for a later pass that needs no more than that."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._size: tuple[int, ...] = ()
+        self._frames: list[tuple[Stored, Stored]] = []
+        self.complete = True
+        """False once the clip has proved too long to keep."""
+
+    def record(self, frames: Iterable[View]) -> Iterator[View]:
+        for view in frames:
+            self.complete = self.complete and len(self._frames) * view.grey.size < MOST_REPLAYED
+            if self.complete:
+                self._size = view.full.shape
+                self._frames.append((self._store(view.colour), self._store(view.usable)))
+            yield view
+
+    def __iter__(self) -> Iterator[View]:
+        """The views again, with `full` black."""
+        full = np.broadcast_to(np.uint8(0), self._size)
+        for index, frame in enumerate(self._frames):
+            colour, usable = map(np.asarray, frame)
+            yield View(index, full, colour, cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), usable)
 
 
 def blank_views(count: int, size: Shape, shape: Shape) -> Iterator[View]:

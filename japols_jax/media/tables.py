@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,11 @@ _G2O_COLUMNS = {
     "EDGE_SE2": ["i", "j", "dx", "dy", "angle", "I11", "I12", "I13", "I22", "I23", "I33"],
 }
 _INDEX_COLUMNS = {"frame1", "frame2", "id", "i", "j"}
+_G2O_STARTS = "VERTEX_SE2 ", "EDGE_SE2 "
+_G2O_TYPES = [np.dtype([("ids", np.uint64, (ids,)), ("values", float, (values,))]) for ids, values in ((1, 3), (2, 9))]
+
+_Tables = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The vertices' ids, the edges' (m, 2) ids, and their (m, 9) other values."""
 
 
 class _Row(NamedTuple):
@@ -55,17 +60,20 @@ def _number(field: str) -> float | None:
         return None
 
 
-def _read_rows(path: Path) -> tuple[list[str], list[_Row]]:
-    """The header's fields and the rows after it. Leading rows without a number are header; `#` starts a comment."""
+def _read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def _read_rows(path: Path) -> tuple[list[str], list[_Row]]:
+    """The header's fields and the rows after it. Leading rows without a number are header; `#` starts a comment."""
     header: list[str] = []
     rows: list[_Row] = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(_read_text(path).split("\n"), 1):
         fields = [field.strip('"') for field in _SEPARATOR.split(line.partition("#")[0].strip())]
         while fields and not fields[-1]:
             fields.pop()
@@ -90,15 +98,49 @@ def read_pairs(path: str | PathLike[str]) -> np.ndarray:
     return np.array([row.values(columns) for row in rows], float)[:, [columns.index(name) for name in _PAIR_COLUMNS]]
 
 
-def _measurement(row: _Row, values: list[float]) -> tuple[float, ...]:
-    """An edge's dx, dy, angle, tau and kappa."""
-    i, j, dx, dy, angle, xx, xy, _, yy, _, kappa = values
-    if i == j:
-        raise row.error(f"the edge joins node {i} to itself; remove it")
+def _is_definite(values: Any) -> Any:
+    """Whether the information among an edge's nine values, or among nine rows of them, is positive definite."""
+    xx, xy, _, yy, _, kappa = values[3:]
     determinant = xx * yy - xy * xy
-    if not (xx > 0 and kappa > 0 and 0 < determinant < math.inf):
-        raise row.error("the information is not positive definite; write its upper triangle row by row")
-    return dx, dy, angle, 2 * determinant / (xx + yy), kappa
+    return (xx > 0) & (kappa > 0) & (determinant > 0) & (determinant < math.inf)
+
+
+def _g2o_at_once(text: str) -> _Tables:
+    """A file of nothing but sound vertices and edges, by NumPy's parser. Anything else raises ValueError."""
+    lines = [line for line in text.split("\n") if line and not line.startswith("FIX ")]
+    vertices, edges = ([line[len(start) :] for line in lines if line.startswith(start)] for start in _G2O_STARTS)
+    vertex, edge = (
+        np.loadtxt(rows, kind, comments=None, ndmin=1) if rows else np.zeros(0, kind)
+        for rows, kind in zip((vertices, edges), _G2O_TYPES, strict=True)
+    )
+    finite = np.isfinite(vertex["values"]).all() and np.isfinite(edge["values"]).all()
+    whole = edges and len(vertex) + len(edge) == len(lines)
+    if not (finite and whole and np.diff(edge["ids"]).all() and _is_definite(edge["values"].T).all()):
+        raise ValueError
+    return vertex["ids"], edge["ids"], edge["values"]
+
+
+def _g2o_by_rows(path: Path) -> _Tables:
+    """Any file that can be used, and otherwise InputError for its first bad row."""
+    ids, edges = [], []
+    for row in _read_rows(path)[1]:
+        kind = row.fields[0].upper()
+        if kind == "VERTEX_SE2":
+            ids.append(row.values(_G2O_COLUMNS[kind], 1)[0])
+        elif kind == "EDGE_SE2":
+            edges.append(values := row.values(_G2O_COLUMNS[kind], 1))
+            if values[0] == values[1]:
+                raise row.error(f"the edge joins node {values[0]} to itself; remove it")
+            if not _is_definite(values[2:]):
+                raise row.error("the information is not positive definite; write its upper triangle row by row")
+        elif kind.startswith(("VERTEX_SE3", "EDGE_SE3")):
+            raise row.error("this is a 3D pose graph; give a planar one, with EDGE_SE2 rows")
+        elif kind != "FIX":
+            raise row.error(f"cannot use a {row.fields[0][:40]!r} row; keep only EDGE_SE2, VERTEX_SE2 and FIX rows")
+    if not edges:
+        raise InputError(f"{path} holds no edges; give a g2o file with EDGE_SE2 rows")
+    table = np.array(edges, object)
+    return np.array(ids, object), table[:, :2], table[:, 2:].astype(float)
 
 
 def read_g2o(path: str | PathLike[str]) -> PoseGraph:
@@ -108,23 +150,12 @@ def read_g2o(path: str | PathLike[str]) -> PoseGraph:
     rows are not used. tau = 2 / trace(inverse of the translation's information), and kappa is the angle's information.
     Any other kind of row, or a bad one, raises InputError with its line number.
     """
-    ids: set[float] = set()
-    edges, measurements = [], []
-    for row in _read_rows(Path(path))[1]:
-        kind = row.fields[0].upper()
-        if kind == "VERTEX_SE2":
-            ids.add(row.values(_G2O_COLUMNS[kind], 1)[0])
-        elif kind == "EDGE_SE2":
-            values = row.values(_G2O_COLUMNS[kind], 1)
-            edges.append(values[:2])
-            measurements.append(_measurement(row, values))
-        elif kind.startswith(("VERTEX_SE3", "EDGE_SE3")):
-            raise row.error("this is a 3D pose graph; give a planar one, with EDGE_SE2 rows")
-        elif kind != "FIX":
-            raise row.error(f"cannot use a {row.fields[0][:40]!r} row; keep only EDGE_SE2, VERTEX_SE2 and FIX rows")
-    if not edges:
-        raise InputError(f"{path} holds no edges; give a g2o file with EDGE_SE2 rows")
-    node_of = {name: node for node, name in enumerate(sorted(ids.union(*edges)))}
-    dx, dy, angle, tau, kappa = np.array(measurements).T
-    i_from_j = to_matrices(np.exp(1j * angle), dx + 1j * dy)
-    return PoseGraph(np.array([(node_of[i], node_of[j]) for i, j in edges]), i_from_j, tau, kappa, len(node_of))
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            vertices, edges, values = _g2o_at_once(_read_text(Path(path)))
+    except ValueError:
+        vertices, edges, values = _g2o_by_rows(Path(path))
+    ids, nodes = np.unique(np.concatenate([edges.ravel(), vertices.ravel()]), return_inverse=True)
+    dx, dy, angle, xx, xy, _, yy, _, kappa = values.T
+    i_from_j, tau = to_matrices(np.exp(1j * angle), dx + 1j * dy), 2 * (xx * yy - xy * xy) / (xx + yy)
+    return PoseGraph(nodes[: edges.size].reshape(-1, 2), i_from_j, tau, kappa, len(ids))

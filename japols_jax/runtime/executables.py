@@ -8,8 +8,9 @@ import hashlib
 import inspect
 import pickle
 import platform
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache, partial, update_wrapper
 from os import environ
 from pathlib import Path
@@ -28,6 +29,8 @@ from japols_jax.runtime.threads import CORES
 
 _UNREADABLE = OSError, EOFError, ValueError, pickle.UnpicklingError, jax.errors.JaxRuntimeError
 _writing = Lock()
+_loading: dict[Path, Lock] = {}
+_used: list[Path] = []
 
 
 class StoredJit:
@@ -59,7 +62,8 @@ class StoredJit:
         """One file holds the program. Another names it for this `call`, so that a change elsewhere only retraces it."""
         pointer = folder / f"{self._name}-{call}.call"
         with suppress(*_UNREADABLE):
-            return _load(folder / pointer.read_text())
+            _used.append(path := folder / pointer.read_text())
+            return _load(path)
         lowered = self.lower(*arguments)
         if "custom_call" in (text := lowered.as_text()):
             return lowered.compile()  # What it calls, LAPACK or Python, is made ready only by lowering.
@@ -70,6 +74,7 @@ class StoredJit:
             program = self._compiled_afresh(arguments)
             _write(path, pickle.dumps(serialize(program)))
         _write(pointer, path.name.encode())
+        _used.append(path)
         return program
 
     def _compiled_afresh(self, arguments: tuple) -> jax.stages.Compiled:
@@ -77,6 +82,23 @@ class StoredJit:
         renamed: Any = partial(self._jitted)
         renamed.__name__ = uuid4().hex
         return jax.jit(renamed, static_argnums=self._static).lower(*arguments).compile()
+
+
+@contextmanager
+def preloading(*job: Any) -> Iterator[None]:
+    """During the block, load on another thread the programs that it used when it last did the same `job`."""
+    if not (folder := jax.config.values["jax_compilation_cache_dir"]):
+        yield
+        return
+    index, names, before = Path(folder, f"{_digest(job, _sources())}.programs"), [], len(_used)
+    with suppress(*_UNREADABLE):
+        names = index.read_text().split()
+    with ThreadPoolExecutor(1) as pool:
+        for name in names:
+            pool.submit(_load, index.with_name(name))
+        yield
+    if new := [path.name for path in _used[before:] if path.name not in names]:
+        _write(index, "\n".join(dict.fromkeys(names + new)).encode())
 
 
 def _is_storable(leaves: list[Any]) -> bool:
@@ -87,6 +109,12 @@ def _is_storable(leaves: list[Any]) -> bool:
 
 
 def _load(path: Path) -> jax.stages.Compiled:
+    with _loading.setdefault(path, Lock()):
+        return _read(path)
+
+
+@cache
+def _read(path: Path) -> jax.stages.Compiled:
     code, arguments, results = pickle.loads(path.read_bytes())
     return deserialize_and_load(code, arguments, results, execution_devices=jax.local_devices())
 

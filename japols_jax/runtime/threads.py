@@ -4,7 +4,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import chain, islice
 from typing import Any, TypeVar
+
+from japols_jax.streams import deferred
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -79,6 +82,13 @@ def ahead(items: Iterable[Item], count: int = 2) -> Iterator[Item]:
         while (item := pending.popleft().result()) is not end:
             pending.append(pool.submit(next, source, end))
             yield item
+
+
+def begun(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, of which a helper starts on the first at once. `in_parallel` does without it meanwhile."""
+    source = iter(items)
+    first = _helpers.submit(lambda: list(islice(source, 1)))
+    return deferred(lambda: chain(first.result(), source))
 
 
 def feeding(items: Iterable[Item]) -> Iterator[Item]:
