@@ -19,7 +19,6 @@ from typing import Any
 from uuid import uuid4
 
 import jax
-import jaxlib
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
@@ -127,7 +126,7 @@ def _write(path: Path, content: bytes) -> None:
 def _digest(*parts: Any) -> str:
     """Of the parts, and of all else that machine code depends on."""
     processor = platform.machine(), np.show_config("dicts")["SIMD Extensions"], CORES, jax.local_devices()
-    software = jax.__version__, jaxlib.__version__, np.__version__, jax.config.values, environ.get("XLA_FLAGS")
+    software = jax.__version__, jax.lib.__version__, np.__version__, jax.config.values, environ.get("XLA_FLAGS")
     return hashlib.sha256(repr((parts, processor, software)).encode()).hexdigest()[:32]
 
 

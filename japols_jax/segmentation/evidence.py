@@ -9,6 +9,7 @@ from jax import Array
 from japols_jax.background.prediction import Prediction
 from japols_jax.geometry.homography import CELL, Shape
 from japols_jax.motion import features
+from japols_jax.runtime.devices import unfused
 
 BLOCK = 64
 """A frame is padded to whole blocks of this many pixels, which are the cells of the network's last level."""
@@ -47,7 +48,7 @@ def gather(frame: Array, prediction: Prediction, motion: Array, contrast: Array,
     Differences are scaled by the frame's `contrast_gain` and by the place's noise, so that haze and darkness change
     little. In `new_footage` the place that an object has left is foreground too.
     """
-    own, model = (_opponent(by_cell(_words(image))) for image in (frame, prediction.background))
+    own, model = (_opponent(unfused(by_cell(unfused(_words(image))))) for image in (frame, prediction.background))
 
     def padded(cells: Array) -> Array:
         cells = cells.reshape(*cells.shape[:2], -1)
@@ -106,7 +107,7 @@ def colour_log_likelihood_ratio(colour: list[Array], foreground: Array, inside: 
     `colour` is three (h, w, 16) planes from -2 to 2, and only cells that are `inside` count.
     """
     luma, red, blue = (jnp.clip(4 * plane + _BINS / 2, 0, _BINS - 1).astype(np.int32) for plane in colour)
-    bins = (luma * _BINS + red) * _BINS + blue
+    bins = unfused((luma * _BINS + red) * _BINS + blue)
     weights = jnp.tile(jnp.concatenate([foreground**2, (1 - foreground) ** 2], -1) * inside, 2).reshape(-1, 2)
     counts = jnp.zeros((_BINS**3, 2), np.float32)
     counts = counts.at[bins[..., 5::5][..., :2].ravel()].add(
@@ -115,7 +116,7 @@ def colour_log_likelihood_ratio(colour: list[Array], foreground: Array, inside: 
     spread = jnp.asarray(_SPREAD)
     counts = spread @ (spread @ counts.T.reshape(-1, _BINS, _BINS) @ spread).reshape(2, _BINS, -1)
     on, off = counts.reshape(2, -1) / (counts.sum((1, 2))[:, None] + 10) + 1e-4
-    table = jnp.clip(0.375 * jnp.log(on / off), -2, 2)
+    table = unfused(jnp.clip(0.375 * jnp.log(on / off), -2, 2))
     return table.at[bins].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
