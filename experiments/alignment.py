@@ -13,6 +13,7 @@ from experiments.common import Experiment, bar_chart, f_cell, launch, print_tabl
 from experiments.footage import Footage, score_masks
 from japols_jax import pipeline
 from japols_jax.alignment.loss import alignment_loss
+from japols_jax.alignment.stn import CollapseError
 from japols_jax.config import Config, override
 from japols_jax.geometry.homography import magnification
 from japols_jax.geometry.lie import distance_to_se2
@@ -32,8 +33,14 @@ VARIANTS = {
 
 def measure(footage: Footage, config: Config) -> dict[str, Any]:
     """Pixel F, and of the first scene's alignment, before any frame is refined against the mean image: the STN loss
-    without its regulariser, the mean distance to SE(2), and the median frame's size in the scene, as a factor."""
-    model, separations = pipeline.run(footage.frames, config, backgrounds=False)
+    without its regulariser, the mean distance to SE(2), and the median frame's size in the scene, as a factor.
+
+    An alignment that has collapsed gives no model to score.
+    """
+    try:
+        model, separations = pipeline.run(footage.frames, config, backgrounds=False)
+    except CollapseError as error:
+        return dict.fromkeys(("f", "f_sd", "loss", "distance_to_se2")) | {"size": error.size, "collapsed": True}
     chart, samples = model.atlas.charts[0], model.samples[0]
     poses = chart.chart_from_scene @ model.paths[0][[sample.index for sample in samples]]
     frames = np.stack([np.asarray(sample.colour) for sample in samples])
@@ -42,6 +49,12 @@ def measure(footage: Footage, config: Config) -> dict[str, Any]:
         "distance_to_se2": np.mean(np.asarray(distance_to_se2(poses / poses[:, 2:, 2:]))),
         "size": np.median(magnification(poses, model.shape)),
     }
+
+
+def _cells(row: dict[str, Any]) -> list[Any]:
+    if row.get("collapsed"):
+        return ["collapsed", None, None, row["size"]]
+    return [f_cell(row), 1000 * row["loss"], row["distance_to_se2"], row["size"]]
 
 
 def run(experiment: Experiment, solvers: Sequence[str] = tuple(SOLVERS)) -> None:
@@ -54,11 +67,7 @@ def run(experiment: Experiment, solvers: Sequence[str] = tuple(SOLVERS)) -> None
     scores = experiment.sweep(experiment.clips("jitter", "narrow-pan"), configs, measure)
     print_table(
         ["clip", "alignment", "pixel F", "loss x 1000", "distance to SE(2)", "size"],
-        (
-            [clip, name, f_cell(row), row["loss"] and 1000 * row["loss"], row["distance_to_se2"], row["size"]]
-            for clip, rows in scores.items()
-            for name, row in rows.items()
-        ),
+        ([clip, name, *_cells(row)] for clip, rows in scores.items() for name, row in rows.items()),
     )
     experiment.save_figure(bar_chart(scores), "alignment")
     experiment.save_results(configs, {"clips": scores})

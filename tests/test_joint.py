@@ -195,11 +195,9 @@ def test_the_stn_recovers_planted_errors_and_leaves_padding_and_the_anchor():
 
 def test_the_regulariser_keeps_the_stn_from_collapsing():
     frames, _, start = planted()
-    held, free = (
-        np.abs(np.log(magnification(by_stn(frames, start, regulariser=name, stn_gain=10).scene_from_frame, SIZE))).max()
-        for name in ("se2", "none")
-    )
-    assert held < 0.2 and free > 0.7
+    np.testing.assert_allclose(magnification(by_stn(frames, start, stn_gain=10).scene_from_frame, SIZE), 1, atol=0.2)
+    with pytest.raises(InputError, match="collapsed"):
+        by_stn(frames, start, regulariser="none", stn_gain=10)
 
 
 def test_the_stn_refuses_what_it_cannot_do():

@@ -13,7 +13,7 @@ from japols_jax.alignment.loss import SE2_WEIGHT, alignment_loss, white_level
 from japols_jax.config import JointConfig
 from japols_jax.errors import InputError
 from japols_jax.geometry.homography import Shape, corners, resizing, transform_points, translation, unit_from_pixel
-from japols_jax.geometry.lie import aff2_exp
+from japols_jax.geometry.lie import aff2_exp, squared_distance_to_se2
 from japols_jax.geometry.matrices import inverse, product
 from japols_jax.geometry.warping import warp
 from japols_jax.imaging.resampling import resize
@@ -22,6 +22,20 @@ _BATCH = 10
 _LEARNING_RATE = 1e-3
 _MARGIN = 0.1  # of the frame, round the starts: the room that frames have to move in
 _INPUT_PIXELS = 2048
+_MOST_DISTANCE = 1.5  # from se(2), for the median frame: about three times or a third of its size
+_MOST_SPREAD = 25  # times the area that the starts span
+
+
+class CollapseError(InputError):
+    """The network has cut the loss by shrinking, blowing up or scattering the frames."""
+
+    def __init__(self, size: float) -> None:
+        super().__init__(
+            "the STN's alignment collapsed, with the frames shrunk, blown up or scattered: "
+            "keep alignment.start=se-sync and joint.regulariser=se2, or lower joint.stn_gain"
+        )
+        self.size = size
+        """The median frame's length, against its start's."""
 
 
 class Localiser(nn.Module):
@@ -60,7 +74,8 @@ def align_by_stn(
     """Train a `Localiser` by Adam on `alignment_loss` of random batches: frame_from_scene_i = start_i⁻¹ · exp(θ_i).
 
     Takes (n, H, W) frames, and compares them at `config.stn_lines` lines. θ_i acts on coordinates that run from -1 to 1
-    along the scene's longer side. As in the paper, nothing but the regulariser keeps the frames in place.
+    along the scene's longer side. As in the paper, nothing but the regulariser keeps the frames in place. Raises
+    `CollapseError` if they end up far from rigid, or far apart.
     """
     shape = (greys.shape[1], greys.shape[2])
     scale = min(config.stn_lines / min(shape), 1)
@@ -80,22 +95,30 @@ def align_by_stn(
     _, tangents = _train(state, problem, most, config.stn_steps, canvas)
     unit_from_scene = unit_from_pixel(canvas) @ canvas_from_scene
     before, after = (
-        np.linalg.solve(np.asarray(aff2_exp(found), np.float64) @ unit_from_scene, unit_from_scene @ start)
+        np.linalg.solve(unit_from_scene, np.asarray(aff2_exp(-found), np.float64) @ unit_from_scene @ start)
         for found in (earlier, tangents)
     )
+    spread = _bounds(after, shape)[1].prod() / _bounds(start, shape)[1].prod()
+    if not (np.median(squared_distance_to_se2(tangents)) < _MOST_DISTANCE**2 and spread < _MOST_SPREAD):
+        raise CollapseError(float(jnp.exp(-np.median(tangents[:, 0] + tangents[:, 4]) / 2)))
     was, now = (np.linalg.solve(np.roll(poses, 1, 0), poses) for poses in (before, after))
     moved = transform_points(now, corners(shape)) - transform_points(was, corners(shape))
     return Aligned(after, np.asarray(tangents), np.linalg.norm(moved, axis=-1).max(-1))
 
 
+def _bounds(scene_from_frame: np.ndarray, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The least (x, y) and the (width, height) of the box that holds all frames with a margin."""
+    reached, margin = transform_points(scene_from_frame, corners(shape)).reshape(-1, 2), _MARGIN * np.array(shape[::-1])
+    return reached.min(0) - margin, np.ptp(reached, 0) + 2 * margin
+
+
 def _canvas(start: np.ndarray, shape: Shape, window: Shape | None, scale: float) -> tuple[np.ndarray, Shape]:
     """`canvas_from_scene` and the canvas's shape: the `window`, or all the starts with a margin, at this `scale`."""
     if window is None:
-        reached, margin = transform_points(start, corners(shape)).reshape(-1, 2), _MARGIN * np.array(shape[::-1])
-        low, extent = reached.min(0) - margin, np.ptp(reached, 0) + 2 * margin
+        low, extent = _bounds(start, shape)
     else:
         low, extent = np.zeros(2), np.array(window[::-1])
-    if not extent.prod() <= len(start) * (1 + 2 * _MARGIN) ** 2 * 16 * np.prod(shape):
+    if not extent.prod() <= len(start) * _MOST_SPREAD * np.prod(shape):
         raise InputError("the frames lie too far apart for the STN: use --set joint.solver=gauss-newton")
     width, height = np.ceil(extent * scale).astype(int).tolist()
     return np.diag([scale, scale, 1]) @ translation(*-low), (height, width)
