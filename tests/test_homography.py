@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from japols_jax.geometry import homography as h
+from japols_jax.imaging.resampling import resize
 
 shapes = st.tuples(st.integers(16, 200), st.integers(16, 200))
 
@@ -15,7 +16,7 @@ def turned(degrees, focal=100.0, shape=(101, 101)):
 
 @given(shapes, shapes)
 def test_resizing_says_where_resize_puts_each_pixel(source, target):
-    resized = h.resize(np.array(h.pixel_grid(source)), target).reshape(-1, 2)
+    resized = resize(np.array(h.pixel_grid(source)), target).reshape(-1, 2)
     expected = h.transform_points(h.resizing(target, source), h.pixel_grid(target).reshape(-1, 2))
     interior = h.inside(expected, source, margin=8)
     np.testing.assert_allclose(resized[interior], expected[interior], atol=2e-3)
