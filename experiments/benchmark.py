@@ -1,9 +1,9 @@
 """Time every public primitive, each stage and each command, small and large, beside its peer in the same run.
 
-    python -m experiments.benchmark --out DIR [--data FOLDER] [--only warp,commands]
+    python -m experiments.benchmark --out DIR [--data FOLDER] [--earlier CHECKOUT] [--only warp,baseline:tennis]
 
-`--data` must hold DAVIS's tennis, street-pan-roll.mp4, manhattan.g2o and city10000.g2o, on which the targets are set.
-The exit status is 1 if an answer disagrees with its peer's.
+`--data` must hold DAVIS's tennis, street-pan-roll.mp4, shaky-plaza.m4v, crossing/video.mp4, manhattan.g2o and
+city10000.g2o. The exit status is 1 if an answer disagrees with its peer's.
 """
 
 import os
@@ -20,9 +20,8 @@ import jax
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments.benchmarks import commands, primitives
+from experiments.benchmarks import commands, primitives, scaling
 from experiments.benchmarks.inputs import Inputs
-from experiments.benchmarks.scaling import scaling
 from experiments.benchmarks.stages import stages
 from experiments.benchmarks.timing import Row
 from experiments.common import Experiment, launch, print_table
@@ -37,10 +36,15 @@ GROUPS = {
     "se_sync": primitives.graphs,
     "stages": stages,
     "startup": commands.startup,
+    "earlier": commands.earlier,
+    "baseline": commands.baseline,
+    "stabilise": commands.stabilise,
     "commands": commands.commands,
-    "scaling": scaling,
+    "processes": scaling.processes,
+    "length": scaling.length,
+    "resolution": scaling.resolution,
 }
-_HEADER = ["size", "time", "compile", "peak MB", "peer", "its time", "speed-up", "target", "answers"]
+_HEADER = ["size", "time", "compile", "peak MB", "peer", "its time", "speed-up", "answers"]
 
 
 def hardware() -> dict[str, Any]:
@@ -65,11 +69,10 @@ def _duration(seconds: float | None) -> str | None:
 
 
 def _cells(row: Row) -> list[Any]:
-    target = row.target and row.speed_up and f"{row.target:g}x, {'met' if row.speed_up >= row.target else 'MISSED'}"
     return [
         *(row.work, row.size, _duration(row.seconds), _duration(row.compile_seconds)),
         None if row.peak_mb is None else round(row.peak_mb),
-        *(row.peer, _duration(row.peer_seconds), row.speed_up and f"{row.speed_up:.2f}x", target),
+        *(row.peer, _duration(row.peer_seconds), row.speed_up and f"{row.speed_up:.2f}x"),
         f"WRONG: {row.answers}" if row.agree is False else row.answers,
     ]
 
@@ -83,17 +86,20 @@ def _speed_ups(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def run(experiment: Experiment, only: Sequence[str] = ()) -> bool:
-    """Whether all the answers agreed."""
-    if unknown := [name for name in only if name not in GROUPS]:
+def run(experiment: Experiment, only: Sequence[str] = (), earlier: Path | None = None, repeats: int = 3) -> bool:
+    """Whether all the answers agreed. `only` has groups, each alone or as GROUP:CLIP."""
+    chosen = [name.partition(":")[::2] for name in only or GROUPS]
+    if unknown := [name for name, _ in chosen if name not in GROUPS]:
         raise InputError(f"there is no group {unknown[0]!r}; choose from {', '.join(GROUPS)}")
+    if (earlier or (only and "earlier" in dict(chosen))) and not (earlier and (earlier / "japols_jax").is_dir()):
+        raise InputError("--earlier must name a checkout of japols; make one with git worktree add")
     machine, groups = hardware(), {}
     print_table(list(machine), [list(machine.values())])
     with tempfile.TemporaryDirectory() as scratch:
-        inputs = Inputs(experiment, Path(scratch))
-        for name in (name for name in GROUPS if name in only or not only):
-            groups[name] = list(GROUPS[name](inputs))
-            print_table([name, *_HEADER], map(_cells, groups[name]))
+        for name, clip in sorted(chosen, key=lambda pair: list(GROUPS).index(pair[0])):
+            rows = list(GROUPS[name](Inputs(experiment, Path(scratch), earlier, repeats, clip)))
+            groups.setdefault(name, []).extend(rows)
+            print_table([name, *_HEADER], map(_cells, rows))
     rows = [row for group in groups.values() for row in group]
     if paired := [row for row in rows if row.peer]:
         experiment.save_figure(_speed_ups(paired), "benchmark")
@@ -103,7 +109,14 @@ def run(experiment: Experiment, only: Sequence[str] = ()) -> bool:
 
 
 if __name__ == "__main__":
-    ONLY = flags.DEFINE_list("only", [], f"The groups to run, of {', '.join(GROUPS)}.")
+    ONLY = flags.DEFINE_list("only", [], f"The groups to run, each alone or as GROUP:CLIP, of {', '.join(GROUPS)}.")
+    EARLIER = flags.DEFINE_string("earlier", None, "A checkout of another commit, for the group `earlier`.")
+    REPEATS = flags.DEFINE_integer("repeats", 3, "Runs of each side, where commands are compared.", lower_bound=1)
     # A program loaded from the cache would pass for one that compiles fast.
     jax.config.update("jax_enable_compilation_cache", False)
-    launch("benchmark", lambda experiment: run(experiment, ONLY.value) or sys.exit(1))
+
+    def main(experiment: Experiment) -> None:
+        if not run(experiment, ONLY.value, EARLIER.value and Path(EARLIER.value), REPEATS.value):
+            sys.exit(1)
+
+    launch("benchmark", main)

@@ -1,6 +1,6 @@
 """Dealing charts and frames out over the processes of `jax.distributed`.
 
-Every process surveys the whole clip, so all know the same jobs and none has to hand them out. What passes between
+Every process tracks the whole clip, so all know the same jobs and none has to hand them out. What passes between
 processes is JSON and plain arrays, never a pickle. With one process, nothing here does anything.
 """
 
@@ -11,6 +11,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -21,11 +22,13 @@ import numpy as np
 from japols_jax.background.survey import Survey
 from japols_jax.config import ForegroundConfig
 from japols_jax.errors import InputError
+from japols_jax.geometry.homography import coarse_shape
 from japols_jax.imaging.views import View
 from japols_jax.model import Chart
-from japols_jax.motion.measuring import grouped
+from japols_jax.motion.features import CHANNELS, MotionFeatures
+from japols_jax.motion.measuring import Window, grouped
 from japols_jax.results import Separation
-from japols_jax.streams import Store, Stored
+from japols_jax.streams import Map, Store, Stored
 from japols_jax.tracking.poses import FramePose, Tracked
 
 Item = TypeVar("Item")
@@ -34,6 +37,7 @@ Learnt = tuple[Chart, dict[int, np.ndarray]]
 OTHER_FOOTAGE = "see different footage: give all the same files, on machines of one kind"
 _PIECE = 1 << 18
 """Bytes travel in pieces of one size, so that one compiled program carries them all."""
+_FRAMES_AT_ONCE = 16
 _SETTLING = 24
 """Motion features remember earlier frames by a factor of 0.7 each, which after this many is below their rounding."""
 _apart = ContextVar("apart", default=False)
@@ -57,6 +61,34 @@ def shared_folder(out: Path, folder: Path) -> Path:
     if not all(gather(folder.is_dir())):
         raise InputError(f"not all processes see the same {out}: put --out on a file system that all share")
     return folder
+
+
+def in_turns(map: Map) -> Map:
+    """A `map` for `measure_motion`, by which the processes measure frames in turn and each gets them all."""
+    rank, processes = jax.process_index(), jax.process_count()
+    if _apart.get() or processes == 1:
+        return map
+    from jax.experimental.multihost_utils import process_allgather
+
+    turns = -(-_FRAMES_AT_ONCE // processes)
+
+    def shared(measure: Callable[[Window], MotionFeatures], windows: Iterable[Window]) -> Iterator[MotionFeatures]:
+        def own(item: tuple[int, Window]) -> MotionFeatures:
+            position, (_, (frame, *followers), _) = item
+            return measure(item[1]) if position % processes == rank else MotionFeatures(frame, np.empty(0), followers)
+
+        frames = map(own, enumerate(windows))
+        while batch := list(islice(frames, turns * processes)):
+            shape = coarse_shape(batch[0].tracked.view.shape)
+            agree([len(batch), shape], OTHER_FOOTAGE)
+            channels = np.zeros((turns, *shape, CHANNELS), np.int8)
+            for turn, frame in enumerate(batch[rank::processes]):
+                channels[turn] = frame.channels
+            everyones = process_allgather(channels)
+            for position, frame in enumerate(batch):
+                yield replace(frame, channels=everyones[position % processes, position // processes].copy())
+
+    return shared
 
 
 def own_jobs(jobs: Sequence[Item], survey: Survey) -> Sequence[Item]:

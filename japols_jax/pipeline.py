@@ -188,7 +188,8 @@ def learn(
     """From tracked frames to their model."""
     check_learnable(config)
     scratch = SpillFile().put
-    survey = pick_samples(measure_motion(tracked, config.foreground, in_parallel), config, scratch, fewest)
+    moving = measure_motion(tracked, config.foreground, cluster.in_turns(in_parallel))
+    survey = pick_samples(moving, config, scratch, fewest)
     if masks is not None:
         survey = replace(survey, samples=[with_given_mover(sample, masks, scratch) for sample in survey.samples])
     with preloading(config, survey.shape):

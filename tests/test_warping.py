@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from jax.test_util import check_grads
 from scipy.ndimage import map_coordinates
 
-from japols_jax.geometry.warping import sample, warp
+from japols_jax.geometry.warping import sample, sample_planes, warp
 
 SIZE, SHAPE = (21, 30), (24, 27)
 
@@ -92,3 +92,11 @@ def test_sample_repeats_the_edge_of_even_a_single_row():
 def test_an_image_without_channels_is_refused():
     with pytest.raises(ValueError, match="height, width, channels"):
         warp(np.zeros(SIZE), np.eye(3), SHAPE)
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [(np.uint8, (7, 9, 3)), (np.uint8, (1, 1, 3)), (np.float32, (7, 9, 2))])
+def test_planes_are_the_channels_of_a_sample(dtype, shape):
+    random = np.random.default_rng(0)
+    image, (x, y) = random.integers(0, 256, shape).astype(dtype), random.uniform(-2, 11, (2, 5, 6)).astype(np.float32)
+    image[0, 0] = 113, *[0] * (shape[2] - 1)  # the value at which `unfused` runs its loop
+    np.testing.assert_allclose(np.stack(jax.jit(sample_planes)(image, x, y), -1), sample(image, x, y), atol=1e-3)

@@ -1,16 +1,20 @@
-"""The benchmark's small and large clip, and its pose graphs: from `--data` if it holds them, and made up otherwise."""
+"""The benchmark's clips and its pose graphs: from `--data` if it holds them, and made up otherwise."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from experiments.common import Experiment
 from experiments.footage import Rendered
 from japols_jax.alignment.pose_graph import to_matrices
 from japols_jax.errors import InputError
+from japols_jax.geometry.homography import Shape
+from japols_jax.imaging.resampling import resize
 from japols_jax.media.truth import find_clips
+from japols_jax.synthetic.clips import stream
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,12 @@ class Inputs:
     experiment: Experiment
     scratch: Path
     """A folder that lasts as long as the benchmark."""
+    earlier: Path | None = None
+    """A checkout of another commit, to hold this one against."""
+    repeats: int = 3
+    """How often each side of a comparison of commands is run."""
+    only: str = ""
+    """The name of the one clip to use, where there are several."""
 
     @cached_property
     def small(self) -> Input:
@@ -39,12 +49,34 @@ class Inputs:
 
     @cached_property
     def clips(self) -> list[Input]:
-        """The small clip and, unless quick, the large one."""
-        if self.experiment.quick:
-            return [self.small]
+        """The small clip and, unless quick, the longer ones."""
+        clips = [self.small]
         if self._real:
-            return [self.small, self._found("street-pan-roll.mp4")]
-        return [self.small, self._rendered(replace(self.experiment.rendered("pan"), frames=300))]
+            crossing = replace(self._found("crossing/video.mp4"), name="crossing")
+            clips += [self._found("street-pan-roll.mp4"), self.shaky, crossing]
+        elif not self.experiment.quick:
+            clips.append(self._rendered(replace(self.experiment.rendered("pan"), frames=300)))
+        if self.only not in ("", *(names := [clip.name for clip in clips])):
+            raise InputError(f"there is no clip {self.only!r}; choose from {', '.join(names)}")
+        return [clip for clip in clips if self.only in ("", clip.name)]
+
+    @cached_property
+    def shaky(self) -> Input:
+        """A video file."""
+        if self._real:
+            return self._found("shaky-plaza.m4v")
+        return self.video("jitter", *((6, (96, 160)) if self.experiment.quick else (300, (360, 640))))
+
+    def video(self, kind: str, frames: int, shape: Shape, size: Shape | None = None) -> Input:
+        """A video file of a clip that is rendered at `shape`, and enlarged to `size`."""
+        size = size or shape
+        path = self.scratch / f"{kind}-{frames}-{size[0]}p.mp4"
+        if not path.exists():
+            video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 30, size[::-1])
+            for rendered in stream(kind, frames=frames, shape=shape, seed=self.experiment.seed):
+                video.write(cv2.cvtColor(resize(rendered.frame, size), cv2.COLOR_RGB2BGR))
+            video.release()
+        return Input(path.stem, path)
 
     @cached_property
     def graphs(self) -> list[Input]:
@@ -67,7 +99,8 @@ class Inputs:
 
     def _rendered(self, source: Rendered) -> Input:
         name = f"{source.name}-{source.frames}"
-        source.open().export(self.scratch / name)
+        if not (self.scratch / name).exists():
+            source.open().export(self.scratch / name)
         return Input(name, self.scratch / name / "frames", self.scratch / name / "masks")
 
     def _lawnmower(self, side: int) -> Input:

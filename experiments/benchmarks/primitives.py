@@ -1,4 +1,4 @@
-"""Every public primitive, small and large, beside SciPy, OpenCV, NumPy or GTSAM."""
+"""Every public primitive, small and large, beside SciPy, OpenCV, NumPy, dm_pix or GTSAM."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -36,8 +36,8 @@ _GENERATORS = {
 }
 
 
-def _sizes(inputs: Inputs, quick: Any, small: Any, large: Any) -> list[Any]:
-    return [quick] if inputs.experiment.quick else [small, large]
+def _sizes(inputs: Inputs, quick: Any, *full: Any) -> list[Any]:
+    return [quick] if inputs.experiment.quick else list(full)
 
 
 def _frames(inputs: Inputs, count: int, shape: Shape) -> np.ndarray:
@@ -87,11 +87,11 @@ def warping(inputs: Inputs) -> Iterator[Row]:
         return np.abs(np.asarray(ours[0], np.int16) - theirs)[np.asarray(ours[1])].mean()
 
     random = np.random.default_rng(inputs.experiment.seed)
-    for count, shape in _sizes(inputs, (2, (48, 80)), (1, (240, 427)), (16, (480, 854))):
+    for count, shape in _sizes(inputs, (2, (48, 80)), (1, (240, 427)), (1, (480, 854)), (16, (480, 854))):
         frames = _frames(inputs, count, shape)
         motions = _scipy_exp(_GENERATORS["sl3"], random.normal(0, [0.02, 0.02, 5] * 2 + [1e-5] * 2, (count, 8)))
-        theirs, target = partial(_opencv_warp, frames, motions, shape), 0.8 if count == 16 else None
-        peer = Peer("cv2.warpPerspective", theirs, difference, "grey levels", 0.5, target)
+        theirs = partial(_opencv_warp, frames, motions, shape)
+        peer = Peer("cv2.warpPerspective", theirs, difference, "grey levels", 0.5)
         on_device = jax.device_put((frames, np.float32(motions)))
         yield compare("warp", _label(count, shape), partial(warp, *on_device, shape), peer)
 
@@ -123,11 +123,21 @@ def _corner_distance(shape: Shape, ours: Any, theirs: np.ndarray) -> float:
 
 
 def _relative(ours: Any, theirs: Any) -> float:
-    return abs(float(ours) / theirs - 1)
+    return np.abs(ours - theirs).max() / np.abs(theirs).max()
+
+
+def _beside_dm_pix(label: str, frames: jax.Array, poses: jax.Array, scene: Shape) -> Iterator[Row]:
+    from experiments.benchmarks.dm_pix_loss import gradient, loss
+
+    gradients = jax.jit(jax.grad(alignment_loss, 1), static_argnums=2), gradient
+    for name, functions in ("alignment_loss", (alignment_loss, loss)), ("its gradient", gradients):
+        ours, theirs = (partial(function, frames, poses, scene) for function in functions)
+        jax.block_until_ready(theirs())
+        yield compare(name, label, ours, Peer("dm_pix", theirs, _relative, "of the largest value", 0.01))
 
 
 def joint(inputs: Inputs) -> Iterator[Row]:
-    """Crops of one picture, from a start that is about two pixels off."""
+    """Crops of one picture, from a start that is about two pixels off. dm_pix comes with the extra `peers`."""
     random = np.random.default_rng(inputs.experiment.seed)
     for count, scene in _sizes(inputs, (4, (96, 160)), (8, (150, 250)), (32, (300, 500))):
         picture, shape = _frames(inputs, 1, scene)[0], (scene[0] * 4 // 5, scene[1] * 4 // 5)
@@ -137,6 +147,8 @@ def joint(inputs: Inputs) -> Iterator[Row]:
         peer = Peer("OpenCV and NumPy", partial(_numpy_loss, frames, start, scene), _relative, "of the loss", 0.01)
         on_device = jax.device_put((frames, np.float32(start)))
         yield compare("alignment_loss", _label(count, shape), partial(alignment_loss, *on_device, scene), peer)
+        if find_spec("dm_pix"):
+            yield from _beside_dm_pix(_label(count, shape), *on_device, scene)
         theirs, distance = partial(_opencv_ecc, frames, start), partial(_corner_distance, shape)
         peer = Peer("cv2.findTransformECC", theirs, distance, "pixels", 0.5)
         yield compare("align_jointly", _label(count, shape), partial(align_jointly, frames, start), peer)
@@ -165,12 +177,12 @@ def subspaces(inputs: Inputs) -> Iterator[Row]:
     random = np.random.default_rng(inputs.experiment.seed)
     for count, shape in _sizes(inputs, (48, (16, 24)), (48, (60, 100)), (70, (250, 420))):
         frames = _frames(inputs, count, shape).reshape(count, -1) / np.float32(255)
-        size, target = "{} x {:,}".format(*frames.shape), 2.0 if count == 70 else None
+        size = "{} x {:,}".format(*frames.shape)
         for kind, data, *check in (
             ("planted", _planted(random, *frames.shape), _largest_angle, "degrees", 20),
             ("frames", frames, partial(_drift, frames), "degrees from a fixed point", 1),
         ):
-            peer = Peer("NumPy", partial(numpy_tga, data, 5), *check, target)
+            peer = Peer("NumPy", partial(numpy_tga, data, 5), *check)
             yield compare(f"tga, k = 5, {kind}", size, partial(tga, jax.device_put(data), 5), peer)
         yield compare("denoising_rpca, k = 1, frames", size, partial(denoising_rpca, jax.device_put(frames), 1))
         yield compare("pcp, k = 5, frames", size, partial(pcp, jax.device_put(frames), 5))
@@ -190,7 +202,7 @@ def graphs(inputs: Inputs) -> Iterator[Row]:
 
             theirs = partial(gtsam.readG2o, str(file.path))
             reader = Peer("gtsam.readG2o", theirs, lambda a, b: abs(len(a.edges) - b[0].size()), "edges", 0)
-            excess, target = partial(_excess_cost, graph), 1.0 if file.name in ("manhattan", "city10000") else None
-            solver = Peer("GTSAM LAGO + LM", se_sync_peer.prepare(graph), excess, "more cost", 1e-4, target)
+            excess = partial(_excess_cost, graph)
+            solver = Peer("GTSAM LAGO + LM", se_sync_peer.prepare(graph), excess, "more cost", 1e-4)
         yield compare("read_g2o", file.name, partial(read_g2o, file.path), reader)
         yield compare("se_sync, certified", file.name, partial(se_sync, graph), solver)

@@ -20,15 +20,13 @@ class Row:
     work: str
     size: str
     seconds: float
-    """The median of the warm calls."""
+    """The median of the warm calls, or the best of a command's warm runs."""
     compile_seconds: float | None = None
     """How much longer the first call took."""
     peak_mb: float | None = None
     """A whole process's peak, or else by how much this process grew during a warm call."""
     peer: str | None = None
     peer_seconds: float | None = None
-    target: float | None = None
-    """The speed-up that is aimed for."""
     answers: str | None = None
     """How the two sides' answers compare."""
     agree: bool | None = None
@@ -47,7 +45,6 @@ class Peer:
     """Between our answer and the peer's."""
     unit: str
     tolerance: float
-    target: float | None = None
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -74,4 +71,4 @@ def compare(name: str, size: str, work: Callable[[], Any], peer: Peer | None = N
         return Row(*own)
     difference = float(peer.difference(answer, expected))
     answers = f"{difference:.1e} {peer.unit}"
-    return Row(*own, peer.name, statistics.median(theirs), peer.target, answers, difference <= peer.tolerance)
+    return Row(*own, peer.name, statistics.median(theirs), answers, difference <= peer.tolerance)

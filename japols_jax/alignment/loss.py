@@ -9,10 +9,12 @@ from jax.typing import ArrayLike
 
 from japols_jax.geometry.lie import squared_distance_to_se2
 from japols_jax.geometry.matrices import as_floats, inverse
-from japols_jax.geometry.warping import sample, source_points
+from japols_jax.geometry.warping import sample, sample_planes, source_points
 
 HUBER_DELTA = 0.025
 SE2_WEIGHT = 0.01
+
+Planes = list[jax.Array]
 
 
 def check_shapes(frames: tuple[int, ...], transforms: tuple[int, ...], weights: tuple[int, ...] | None) -> None:
@@ -33,6 +35,11 @@ def border_ramp(x: jax.Array, y: jax.Array, shape: tuple[int, ...], margin: Arra
     """0 up to `margin` pixels inside an image's outermost pixel centres, rising to 1 over the next pixel."""
     depth = jnp.minimum(jnp.minimum(x, shape[1] - 1 - x), jnp.minimum(y, shape[0] - 1 - y))
     return jnp.clip(depth - margin, 0, 1)
+
+
+def _huber(residuals: jax.Array) -> jax.Array:
+    size = jnp.abs(residuals)
+    return jnp.where(size < HUBER_DELTA, size**2 / 2, HUBER_DELTA * (size - HUBER_DELTA / 2))
 
 
 @partial(jax.jit, static_argnames="shape")
@@ -65,27 +72,25 @@ def alignment_loss(
     dtype = np.float64 if frames.dtype == np.float64 else scene_from_frame.dtype
     views = frames, inverse(scene_from_frame.astype(dtype)), weights
 
-    def place(frame: jax.Array, frame_from_scene: jax.Array, weight: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+    def place(frame: jax.Array, frame_from_scene: jax.Array, weight: jax.Array | None) -> tuple[Planes, jax.Array]:
         x, y = source_points(frame_from_scene, shape)
-        mask = border_ramp(x, y, frame.shape, -1)[..., None]
-        mask = mask if weight is None else mask * sample(weight[..., None], x, y)
-        return sample(frame, x, y) / white_level(frame.dtype), mask
+        mask = border_ramp(x, y, frame.shape, -1)
+        mask = mask if weight is None else mask * sample(weight[..., None], x, y)[..., 0]
+        return [plane / white_level(frame.dtype) for plane in sample_planes(frame, x, y)], mask
 
     # One frame at a time, under `grad` too, so that memory is a few scenes however many frames there are.
     @jax.checkpoint
-    def add(sums: tuple[jax.Array, jax.Array], view: tuple) -> tuple[tuple[jax.Array, jax.Array], None]:
-        warped, mask = place(*view)
-        return (sums[0] + mask * warped, sums[1] + mask), None
+    def add(sums: Planes, view: tuple) -> tuple[Planes, None]:
+        planes, mask = place(*view)
+        return [total + mask * plane for total, plane in zip(sums, [jnp.ones_like(mask), *planes], strict=True)], None
 
-    empty = jnp.zeros((*shape, frames.shape[-1]), dtype), jnp.zeros((*shape, 1), dtype)
-    (total, cover), _ = jax.lax.scan(add, empty, views)
-    mean = total / jnp.where(cover > 1e-12, cover, 1)
+    (cover, *totals), _ = jax.lax.scan(add, [jnp.zeros(shape, dtype)] * (1 + frames.shape[-1]), views)
+    means = [total / jnp.where(cover > 1e-12, cover, 1) for total in totals]
 
     @jax.checkpoint
     def cost(view: tuple) -> jax.Array:
-        warped, mask = place(*view)
-        size = jnp.abs(warped - mean)
-        return (mask * jnp.where(size < HUBER_DELTA, size**2 / 2, HUBER_DELTA * (size - HUBER_DELTA / 2))).sum()
+        planes, mask = place(*view)
+        return (mask * sum(_huber(plane - mean) for plane, mean in zip(planes, means, strict=True))).sum()
 
     loss = jax.lax.map(cost, views).sum() / (frames.shape[-1] * jnp.maximum(cover.sum(), 1))
     return loss if tangents is None else loss + regulariser_weight * squared_distance_to_se2(tangents).mean()

@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from japols_jax.geometry.matrices import as_floats
-from japols_jax.runtime.devices import each, on_cpu
+from japols_jax.runtime.devices import each, on_cpu, unfused
 
 _EDGE_TOLERANCE = 1e-3  # pixels: rounding must not cost an image its last row
 _SHIFTS = np.array([0, 8, 16], np.int32)
@@ -72,6 +72,24 @@ def sample(image: ArrayLike, x: ArrayLike, y: ArrayLike) -> jax.Array:
     return _blend(*around).reshape(*x.shape, image.shape[2])
 
 
+def sample_planes(image: jax.Array, x: jax.Array, y: jax.Array) -> list[jax.Array]:
+    """The channels of `sample`, for `x` and `y` of one shape. XLA is slow to sum along an axis of three."""
+    if (image.dtype, image.shape[2]) != (np.uint8, 3):
+        return [sample(plane, x, y)[..., 0] for plane in jnp.split(image, image.shape[2], 2)]
+    height, width = image.shape[:2]
+    (column, right), (row, down) = _cell(x, width), _cell(y, height)
+    words, index = unfused(as_words(image)).ravel(), unfused(row * width + column).reshape(-1, 1)
+    across, below = min(width - 1, 1), min(height - 1, 1) * width
+    corners = [unfused(_runs(words, index + step, 1)).reshape(x.shape) for step in (0, across, below, below + across)]
+    return [_blend([corner >> shift & 255 for corner in corners], right, down) for shift in _SHIFTS.tolist()]
+
+
+def as_words(image: jax.Array) -> jax.Array:
+    """One int32 for each RGB pixel. XLA has vector code for whole words in rows, but not for interleaved bytes."""
+    red, green, blue = (image[..., channel].astype(np.int32) for channel in range(3))
+    return red | green << 8 | blue << 16
+
+
 def source_points(image_from_output: jax.Array, shape: tuple[int, int]) -> tuple[jax.Array, jax.Array]:
     """Where each pixel of an output of this (height, width) lies in the image: x and y, each of that shape."""
     y, x = (jax.lax.broadcasted_iota(image_from_output.dtype, shape, axis) for axis in range(2))
@@ -108,8 +126,7 @@ def _warp_rgb(image: jax.Array, image_from_output: jax.Array, shape: tuple[int, 
         return jnp.where(within(x, y, image.shape), word, 0)
 
     def packed() -> jax.Array:
-        red, green, blue = (image[..., channel].astype(np.int32).ravel() for channel in range(3))
-        words = kept(red | green << 8 | blue << 16)[:, None]
+        words = kept(as_words(image.reshape(-1, 3)))[:, None]
         # With each pixel beside the one below it, the four around a point lie in one run.
         return jnp.where(jnp.arange(2) == 0, words[:-width], words[width:])
 

@@ -17,6 +17,9 @@ from japols_jax.media.sound import sound_copier
 TICK = Fraction(1, 120_000)
 """Divides the frame time of every common rate, 24000/1001 included."""
 BT709 = 1
+# Without B-frames packets leave in display order, so a variable rate survives in every player.
+# With AVX-512, x264 repeats its output only in the CPU-independent mode.
+H264 = {"preset": "veryfast", "crf": "17", "bf": "0", "x264-params": "cpu-independent=1"}
 
 
 @contextmanager
@@ -51,11 +54,8 @@ class _Pictures:
         self._container, self._alpha = container, alpha
         self._start: float | None = None
         self._last, self._duration = -1, round(1 / rate / TICK)
-        # Without B-frames packets leave in display order, so a variable rate survives in every player.
-        # With AVX-512, x264 repeats its output only in the CPU-independent mode.
-        h264 = {"preset": "veryfast", "crf": "17", "bf": "0", "x264-params": "cpu-independent=1"}
         # The faster of the two ProRes encoders refuses an odd width.
-        codec, options = ("prores_ks" if shape[1] % 2 else "prores_aw", {}) if alpha else ("libx264", h264)
+        codec, options = ("prores_ks" if shape[1] % 2 else "prores_aw", {}) if alpha else ("libx264", dict(H264))
         stream = container.add_stream(codec, Fraction(rate).limit_denominator(1001) or Fraction(1, 1001), options)
         context = stream.codec_context
         context.height, context.width = shape if alpha else (side + side % 2 for side in shape)

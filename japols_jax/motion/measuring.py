@@ -36,6 +36,8 @@ REPEAT = 12
 """A frame within this many grey levels of another at every pixel repeats it, and would say that nothing moves."""
 
 Group = list[Tracked]
+Window = tuple[list[Group], Group, list[Group]]
+"""What `measure_motion` maps over: the groups before, the one to measure, and those after."""
 
 
 def grouped(frames: Iterable[Tracked], stride: int) -> Iterator[Group]:
@@ -68,7 +70,7 @@ def recall_motion(
     return (MotionFeatures(group[0], np.asarray(channels), group[1:]) for group, channels in groups)
 
 
-def _measure(config: ForegroundConfig, window: tuple[list[Group], Group, list[Group]]) -> MotionFeatures:
+def _measure(config: ForegroundConfig, window: Window) -> MotionFeatures:
     frame, *followers = window[1]
     earlier = [other for group in window[0] for other in group[::-1]][: FAR + 1]
     later = [other for group in (followers, *window[2]) for other in group][:FAR]

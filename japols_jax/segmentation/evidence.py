@@ -8,6 +8,7 @@ from jax import Array
 
 from japols_jax.background.prediction import Prediction
 from japols_jax.geometry.homography import CELL, Shape
+from japols_jax.geometry.warping import as_words
 from japols_jax.motion import features
 from japols_jax.runtime.devices import unfused
 
@@ -48,7 +49,7 @@ def gather(frame: Array, prediction: Prediction, motion: Array, contrast: Array,
     Differences are scaled by the frame's `contrast_gain` and by the place's noise, so that haze and darkness change
     little. In `new_footage` the place that an object has left is foreground too.
     """
-    own, model = (_opponent(unfused(by_cell(unfused(_words(image))))) for image in (frame, prediction.background))
+    own, model = (_opponent(unfused(by_cell(unfused(as_words(image))))) for image in (frame, prediction.background))
 
     def padded(cells: Array) -> Array:
         cells = cells.reshape(*cells.shape[:2], -1)
@@ -135,12 +136,6 @@ def _parallax(frame: Array, background: Array) -> tuple[Array, Array]:
     xx, yy = xx + 0.02 * (xx + yy) + 1, yy + 0.02 * (xx + yy) + 1
     u, v = (yy * xe - xy * ye) / (xx * yy - xy**2), (xx * ye - xy * xe) / (xx * yy - xy**2)
     return CELL * jnp.sqrt(u**2 + v**2), 2 * (u * xe + v * ye) / (ee + 1)
-
-
-def _words(image: Array) -> Array:
-    """One int32 for each RGB pixel. XLA has vector code for whole words in rows, but not for interleaved bytes."""
-    red, green, blue = (image[..., channel].astype(np.int32) for channel in range(3))
-    return red | green << 8 | blue << 16
 
 
 def _opponent(words: Array) -> tuple[Array, Array, Array]:
