@@ -8,24 +8,23 @@ import numpy as np
 
 from japols_jax.geometry.homography import inside
 from japols_jax.imaging.flow import optical_flow
-from japols_jax.imaging.resampling import displaced, remap, resample
+from japols_jax.imaging.resampling import displaced, remap
 from japols_jax.segmentation.masks import SAME_PIXEL
 from japols_jax.segmentation.pretrained.objectness import TOKENS
 from japols_jax.segmentation.step import CERTAIN
-from japols_jax.tracking.poses import Tracked, other_from_frame
 
 OWN_KEYFRAME = 3.0
 """The weight of a keyframe's own result, where each neighbour has up to 1."""
 _OWN_MOTION = 0.5
 """This share of a frame's motion logits is its own, and is not carried: flow loses a limb that swings fast."""
-_FALLBACK = 0.05
+_FALLBACK = 0.02
 """The weight of motion alone, which decides where no keyframe matches."""
 
 
 class Logits(NamedTuple):
-    """A frame's (h, w) logits."""
+    """A frame with its logits, all (h, w)."""
 
-    tracked: Tracked
+    grey: np.ndarray
     motion: np.ndarray
     """As they were before the pretrained networks."""
     refined: np.ndarray | None
@@ -39,15 +38,14 @@ class Logits(NamedTuple):
 
 def carry(frame: Logits, keyframes: Sequence[Logits]) -> np.ndarray:
     """The mean of the `keyframes`' results and the frame's own, each as far as the flow leads to the same pixel."""
-    grey = frame.tracked.view.grey
+    grey = frame.grey
     total, weights = _FALLBACK * (1 - _OWN_MOTION) * frame.motion, np.full_like(frame.motion, _FALLBACK)
     if frame.refined is not None:
         total, weights = total + OWN_KEYFRAME * frame.correction, weights + OWN_KEYFRAME
     for other in keyframes:
-        matrix = other_from_frame(other.tracked.pose, frame.tracked.pose)
-        flow = optical_flow(grey, resample(other.tracked.view.grey, matrix, grey.shape), 0, 4)
-        positions = cv2.perspectiveTransform(displaced(flow, grey.shape), matrix)
-        unlike = cv2.blur(cv2.absdiff(remap(other.tracked.view.grey, positions), grey), (3, 3))
+        # Aligning the frames first would put a subject that the camera follows out of the flow's reach.
+        positions = displaced(optical_flow(grey, other.grey, 0, 4), grey.shape)
+        unlike = cv2.blur(cv2.absdiff(remap(other.grey, positions), grey), (3, 3))
         weight = inside(positions, grey.shape) / (1 + np.square(unlike / np.float32(SAME_PIXEL)))
         total += weight * remap(other.correction, positions)
         weights += weight

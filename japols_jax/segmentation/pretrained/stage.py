@@ -30,11 +30,10 @@ from japols_jax.segmentation.pretrained.outlines import Sam, outline
 from japols_jax.segmentation.segmenting import Segmented
 from japols_jax.segmentation.step import CERTAIN
 from japols_jax.streams import Map, windows
-from japols_jax.tracking.poses import linked
+from japols_jax.tracking.poses import Tracked, linked
 
 BEHIND, AHEAD = 32, 16
 """The frames before and after a keyframe whose patches its classifier learns from. Those ahead wait in memory."""
-WL, WO, WP, LO = 0.5, 0.25, 0.5, 1
 
 
 @dataclass(frozen=True)
@@ -70,6 +69,10 @@ class _Frame:
     patches: _Patches | None = None
     refined: np.ndarray | None = None
 
+    @property
+    def tracked(self) -> Tracked:
+        return self.segmented.frame.tracked
+
 
 def reach(config: Config) -> int:
     """How many frames on either side of one can change its result."""
@@ -102,7 +105,7 @@ def _describe(window: tuple[list[Segmented], Segmented, list[Segmented]], nets: 
 
 def _refine(frames: Iterable[_Frame], nets: Networks) -> Iterator[_Frame]:
     def lesson(frame: _Frame) -> tuple[int, Moments | None]:
-        return frame.segmented.frame.tracked.pose.scene, frame.patches.moments if frame.patches else None
+        return frame.tracked.pose.scene, frame.patches.moments if frame.patches else None
 
     # Only the moments of earlier frames are kept, and not their pictures.
     earlier: deque[tuple[int, Moments | None]] = deque(maxlen=BEHIND + 1)
@@ -117,25 +120,25 @@ def _refine(frames: Iterable[_Frame], nets: Networks) -> Iterator[_Frame]:
 def _keyframe_logits(frame: _Frame, around: list[Moments], sam: Sam | None) -> np.ndarray:
     assert frame.motion is not None
     evidence = possible = frame.motion
-    view = frame.segmented.frame.tracked.view
+    view = frame.tracked.view
     if frame.patches:
         alike = resize(frame.patches.features @ classifier(around), view.shape)
         objectness = resize(frame.patches.objectness, view.shape)
-        evidence = WL * frame.motion + alike + WO * objectness.clip(-4, 4)
-        possible = np.maximum(evidence, np.minimum(objectness, alike + LO))
+        # Motion that is sure of the background, at -6, outweighs all but a close likeness to what moves.
+        evidence = 0.5 * frame.motion + alike + 0.25 * objectness.clip(-4, 4)
+        possible = np.maximum(evidence, np.minimum(objectness, alike + 1))
     evidence = np.where(view.usable > 0, evidence, -CERTAIN)
-    return evidence if sam is None else outline(sam, view.full, evidence, possible) + WP * evidence
+    return evidence if sam is None else outline(sam, view.full, evidence, possible) + 0.5 * evidence
 
 
 def _carry(bias: float, window: tuple[list[_Frame], _Frame, list[_Frame]]) -> Segmented:
     def logits(frame: _Frame) -> Logits:
         assert frame.motion is not None
-        return Logits(frame.segmented.frame.tracked, frame.motion, frame.refined)
+        return Logits(frame.tracked.view.grey, frame.motion, frame.refined)
 
     earlier, own, later = window
     if own.motion is None:
         return own.segmented
-    pose = own.segmented.frame.tracked.pose
-    keyframes = [logits(frame) for frame in earlier + later if frame.is_keyframe]
-    carried = carry(logits(own), [other for other in keyframes if linked(other.tracked.pose, pose)])
+    near = (frame for frame in earlier + later if linked(frame.tracked.pose, own.tracked.pose))
+    carried = carry(logits(own), [logits(frame) for frame in near if frame.is_keyframe])
     return replace(own.segmented, logits=carried - np.float32(bias))
