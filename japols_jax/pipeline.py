@@ -33,7 +33,7 @@ from japols_jax.results import Alignment, Panorama, Separation
 from japols_jax.runtime.devices import on_devices
 from japols_jax.runtime.executables import preloading
 from japols_jax.runtime.spill import SpillFile
-from japols_jax.runtime.threads import feeding, first_alone, in_parallel
+from japols_jax.runtime.threads import ahead, feeding, first_alone, in_parallel
 from japols_jax.scheduling import Remembered, segment_frames
 from japols_jax.segmentation.given import Masks, checked, covered, with_given_mask, with_given_mover
 from japols_jax.segmentation.masks import Masked, make_masks
@@ -78,7 +78,9 @@ def run(
 
     first = read("tracking") if masks is None else checked(read("tracking"), masks)
     replay = None if config.uses_input_size else Replay(SpillFile().put)
-    learnt = learn(track(replay.record(first) if replay else first), config, weights, progress, masks)
+    first = replay.record(first) if replay else first
+    # With a stride there is too little flow to fill a second core.
+    learnt = learn(track(ahead(first) if config.foreground.stride > 1 else first), config, weights, progress, masks)
     model, count = learnt.model, len(learnt.poses)
 
     def remaining_passes(placed: Iterable[Tracked], motion: list[Stored] | None) -> Iterator[Separation]:

@@ -13,4 +13,7 @@ def optical_flow(grey: np.ndarray, other: np.ndarray, scale: int, spacing: int =
     solver.setFinestScale(scale)
     solver.setGradientDescentIterations(4)
     solver.setPatchStride(spacing)
-    return solver.calc(grey, other, None)
+    # DIS halves an even side ten times as fast as an odd one.
+    height, width = grey.shape
+    padded = (cv2.copyMakeBorder(image, 0, -height % 4, 0, -width % 4, cv2.BORDER_REPLICATE) for image in (grey, other))
+    return solver.calc(next(padded), next(padded), None)[:height, :width]

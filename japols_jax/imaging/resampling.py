@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from japols_jax.geometry.homography import Shape, pixel_grid, translation
+from japols_jax.geometry.homography import Shape, corners, pixel_grid, transform_points, translation
 
 _RIM = 8
 
@@ -17,6 +17,19 @@ def resample(
     if image_from_output[2].tolist() == [0, 0, 1]:  # twice as fast
         return cv2.warpAffine(image, image_from_output[:2], (shape[1], shape[0]), flags=flags, borderMode=border)
     return cv2.warpPerspective(image, image_from_output, (shape[1], shape[0]), flags=flags, borderMode=border)
+
+
+def extended(image: np.ndarray, image_from_output: np.ndarray, shape: Shape) -> np.ndarray:
+    """`resample` into what may be a larger output. Beyond the image, OpenCV is seven times as slow as on padding."""
+    if shape[0] * shape[1] <= image.shape[0] * image.shape[1]:
+        return resample(image, image_from_output, shape)
+    reached = transform_points(image_from_output, corners(shape))
+    beyond = np.ceil([1 - reached.min(0), reached.max(0) + 2 - image.shape[1::-1]]).clip(0)
+    if not beyond.max() < 2 * max(image.shape):
+        return resample(image, image_from_output, shape)
+    (left, top), (right, bottom) = beyond.astype(int).tolist()
+    padded = cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_REPLICATE)
+    return resample(padded, translation(left, top) @ image_from_output, shape, extend=False)
 
 
 def rimmed(image: np.ndarray, image_from_output: np.ndarray, shape: Shape, *, cubic: bool = False) -> np.ndarray:

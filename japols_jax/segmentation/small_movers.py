@@ -56,11 +56,12 @@ def _spots(view: View, background: np.ndarray, prediction: Prediction, found: np
     rows, columns = np.nonzero(
         (strength > 0.5 + 12 / scale) & (strength == cv2.dilate(strength, None)) & known & ~taken
     )
-    spots = []
+    spots = set()
     for index in np.argsort(-strength[rows, columns], kind="stable")[: round(2 * scale**1.5)]:
         top, left = (max(CELL * axis[index] - 1, 0) for axis in (rows, columns))
-        spots.append(np.add(cv2.minMaxLoc(difference[top : top + CELL + 2, left : left + CELL + 2])[3], (left, top)))
-    return np.unique(np.reshape(spots, (-1, 2)), axis=0)
+        x, y = cv2.minMaxLoc(difference[top : top + CELL + 2, left : left + CELL + 2])[3]
+        spots.add((left + x, top + y))
+    return np.array(sorted(spots))
 
 
 def _confirmed(

@@ -18,7 +18,7 @@ from japols_jax.geometry.homography import (
     translation,
     unit_from_pixel,
 )
-from japols_jax.imaging.resampling import resample, resize
+from japols_jax.imaging.resampling import extended, resize
 from japols_jax.imaging.robust import geman_mcclure, median
 
 CELLS = 360
@@ -105,7 +105,7 @@ def follow_points(
     visible = np.flatnonzero(inside(transform_points(frame_from_anchor, fixed.points), image.shape, WINDOW / 2))
     if not len(visible):
         return visible, np.zeros((0, 2))
-    warped = resample(image, frame_from_anchor, fixed.image.shape)
+    warped = extended(image, frame_from_anchor, fixed.image.shape)
     stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.02)
     moved, found, unlike = cv2.calcOpticalFlowPyrLK(
         fixed.image, warped, fixed.points[visible], None, winSize=(WINDOW, WINDOW), maxLevel=levels, criteria=stop
