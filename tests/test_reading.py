@@ -415,3 +415,18 @@ def test_real_clips_read_as_opencv_reads_them(data):
         capture = cv2.VideoCapture(str(path))
         found = list(read_clip(path, end=3))
         assert error(found, np.array([capture.read()[1][..., ::-1] for _ in found])) < 1
+
+
+@pytest.mark.parametrize("kind", ["video", "images"])
+@pytest.mark.parametrize("promised", [3, COUNT // 2])
+def test_a_clip_decoded_once_gives_the_same_passes_whatever_its_header_promises(kind, promised, frames, tmp_path):
+    path = (write_video if kind == "video" else write_images)(frames, tmp_path)
+    plain, kept = (read_clip(path, step=2) for _ in range(2))
+    kept.expected = promised
+    kept.decode_once()
+    wanted = list(plain)
+    np.testing.assert_array_equal(list(kept), wanted)
+    if promised == len(wanted):
+        path.rename(tmp_path.with_name(f"{tmp_path.name}-gone"))
+    np.testing.assert_array_equal(list(kept), wanted)
+    assert (kept.records, kept.rate) == (plain.records, plain.rate)

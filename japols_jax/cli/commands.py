@@ -49,6 +49,7 @@ def _run(config: Config, args: Namespace) -> int:
     stages = Stages()
     clip, ignore = _footage(args)
     masks = MaskFolder(args.masks, clip) if args.masks else None
+    clip.decode_once()  # while JAX loads
     if not is_first(args):
         _separate_block(args.out, args, clip, ignore, config, stages, masks)
         return DONE
@@ -140,6 +141,8 @@ def _align(config: Config, args: Namespace) -> int:
     clip, ignore = _footage(args)
     with _folder(args, clip) as folder:
         outputs = _outputs(folder, args, clip, config, stages)
+        if "stabilised" in args.save:
+            clip.decode_once()
         # Tracking alone needs no JAX, and can finish in the time that it takes to load.
         if outputs.mosaic or args.method != "direct":
             use_compilation_cache()

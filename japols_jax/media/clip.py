@@ -2,19 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 from japols_jax.errors import InputError
 from japols_jax.runtime.spill import SpillList
 
+Item = TypeVar("Item")
+
 MAX_PIXELS = 40_000_000
 MAX_SIDE = 16_384
 SIZE_LIMIT = f"the limit of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE} pixels a side"
 ASSUMED_RATE = 25.0
 """Frames a second, where the input does not say."""
+MOST_KEPT = 320_000_000
+"""Bytes of decoded frames."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +68,25 @@ class Clip(ABC):
         """One for each frame yielded so far; complete after one pass."""
         self.damage: str | None = None
         """One line that says where the input broke; final after one pass."""
+        self._kept: list[Future[Any]] = []
+
+    def decode_once(self) -> None:  # noqa: B027
+        """If the clip is short, start decoding it on another thread, and keep it in memory for every pass."""
+
+    def _keep(self, decoded: Iterator[Any], frame_bytes: int) -> None:
+        if self.expected and self.expected * frame_bytes <= MOST_KEPT:
+            pool = ThreadPoolExecutor(1)
+            # A few more than the header promises, so that the end is among them.
+            self._kept = [pool.submit(next, decoded, None) for _ in range(self.expected + 8)]
+            pool.shutdown(wait=False)
+
+    def _kept_or(self, decoded: Iterator[Item]) -> Iterator[Item]:
+        """The items of `decoded`, which is read only if they have not all been kept."""
+        for future in self._kept:
+            if (item := future.result()) is None:
+                return
+            yield item
+        yield from islice(decoded, len(self._kept), None)
 
     @abstractmethod
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:

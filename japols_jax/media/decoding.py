@@ -79,6 +79,7 @@ class VideoClip(Clip):
 
     def _describe(self, stream: av.VideoStream, first: av.VideoFrame) -> None:
         pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        self._frame_bytes = sum(plane.buffer_size for plane in first.planes)
         self._stored_aspect = first.width / first.height
         # Scaling to 854x480 leaves a pixel aspect of 1280:1281, which is not worth a resampling.
         square = math.isclose(pixel_aspect, 1, rel_tol=0.01)
@@ -97,17 +98,24 @@ class VideoClip(Clip):
         with open_video(self.path) as container:
             return next(islice(packets(container, picture_track(container, self.path)), index, None), None) is not None
 
+    def decode_once(self) -> None:
+        self._keep(self._decoded(), self._frame_bytes)
+
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
+        reformatter = VideoReformatter()
+        for record, frame in self._kept_or(self._decoded()):
+            yield record, self._orientation.upright(self._rgb(frame, reformatter))
+
+    def _decoded(self) -> Iterator[Stamped]:
         with open_video(self.path) as container:
             stream = picture_track(container, self.path)
             stream.codec_context.thread_type = "AUTO"
-            yield from self._pictures(container, decode(container, stream, self._cut_short))
+            yield from self._picked(container, decode(container, stream, self._cut_short))
 
-    def _pictures(self, container: InputContainer, slots: Iterator[Slot]) -> Iterator[tuple[Record, np.ndarray]]:
-        reformatter = VideoReformatter()
+    def _picked(self, container: InputContainer, slots: Iterator[Slot]) -> Iterator[Stamped]:
         for record, frame in _progressive(self._intact(slots, _Clock(container, self._period))):
             if record.index in self.picked:
-                yield record, self._orientation.upright(self._rgb(frame, reformatter))
+                yield record, frame
 
     def _rgb(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> np.ndarray:
         if frame.color_trc in (PQ, HLG):

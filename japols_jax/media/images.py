@@ -177,8 +177,13 @@ class ImageClip(Clip):
         self.rate = ASSUMED_RATE / picked.step
         self._white = self._deep_white()
 
+    def decode_once(self) -> None:
+        # Other formats may load a codec on that thread.
+        if all(file.formats == _FORMATS and not file.deep for file in self._files.values()):
+            self._keep(self._decode(self._files), 3 * self.shape[0] * self.shape[1])
+
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
-        for index, pixels in self._decode(self._files):
+        for index, pixels in self._kept_or(self._decode(self._files)):
             file = self._files[index]
             if file.deep:
                 pixels = cv2.convertScaleAbs(pixels.clip(min=0).astype(np.float32), alpha=255 / self._white)

@@ -8,12 +8,11 @@ from pathlib import Path
 from threading import Event
 
 import av
-import numpy as np
 
 from japols_jax.errors import InputError
-from japols_jax.media.clip import Clip, Record
+from japols_jax.media.clip import Clip
 from japols_jax.media.containers import open_container, picture_track, stated_period
-from japols_jax.media.decoding import VideoClip
+from japols_jax.media.decoding import Stamped, VideoClip
 from japols_jax.media.recovery import decode
 from japols_jax.runtime.spill import SpillList
 
@@ -61,9 +60,9 @@ class StreamClip(VideoClip):
     def reaches(self, index: int) -> bool:
         return True
 
-    def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
+    def _decoded(self) -> Iterator[Stamped]:
         with self._container:
-            yield from self._pictures(self._container, self._slots)
+            yield from self._picked(self._container, self._slots)
 
     def _early_end(self, index: int) -> str | None:
         return None if self._stop.is_set() else super()._early_end(index)
