@@ -170,7 +170,7 @@ def compress(images: np.ndarray, quality: int, preset: str = "faster") -> None:
         # Otherwise the encoder's output depends on the number of threads, and with AVX-512 on chance.
         repeatable = {"threads": "1", "x264-params": "cpu-independent=1"}
         stream = container.add_stream("libx264", 30, options={"crf": str(quality), "preset": preset} | repeatable)
-        stream.height, stream.width = images.shape[1:3]
+        stream.codec_context.height, stream.codec_context.width = images.shape[1:3]
         for image in images:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
         container.mux(stream.encode())
