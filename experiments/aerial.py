@@ -16,7 +16,7 @@ from absl import flags
 
 from experiments.benchmarks import opencv_baseline
 from experiments.common import QUICK_FRAMES, QUICK_SHAPE, Experiment, launch, picture_grid, print_table
-from japols_jax import pipeline
+from japols_jax import aligning, pipeline
 from japols_jax.cli.terminal import Stages
 from japols_jax.cli.train import read_photos
 from japols_jax.errors import InputError
@@ -98,9 +98,9 @@ def trained(
 def mosaic(experiment: Experiment, row: str, frames: Frames, weights: Path | None) -> np.ndarray:
     config = experiment.preset("default")
     if row in NETWORKS:
-        alignment = pipeline.align(frames, config, method=NETWORKS[row][1], weights=weights)
+        alignment = aligning.align(frames, config, method=NETWORKS[row][1], weights=weights)
     else:
-        alignment = pipeline.align(frames, config)
+        alignment = aligning.align(frames, config)
     return next(pipeline.panoramas(alignment)).image
 
 
@@ -115,7 +115,7 @@ def mace(experiment: Experiment, row: str, clip: Opener, weights: Path | None) -
     elif row in NETWORKS:
         steps = estimate_motion(frames, NETWORKS[row][1], weights)
     else:
-        poses = pipeline.align(frames, experiment.preset("default"), mosaic=False).poses
+        poses = aligning.align(frames, experiment.preset("default"), mosaic=False).poses
         steps = [pose.previous_from_frame for pose in poses]
     return landmark_scores(dict(enumerate(steps)), landmarks)["mace"]
 
