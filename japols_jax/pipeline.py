@@ -33,7 +33,7 @@ from japols_jax.results import Alignment, Panorama, Separation
 from japols_jax.runtime.devices import on_devices
 from japols_jax.runtime.executables import preloading
 from japols_jax.runtime.spill import SpillFile
-from japols_jax.runtime.threads import ahead, feeding, first_alone, in_parallel
+from japols_jax.runtime.threads import ahead, feeding, first_alone, in_parallel, reading_ahead
 from japols_jax.scheduling import Remembered, segment_frames
 from japols_jax.segmentation.given import Masks, checked, covered, with_given_mask, with_given_mover
 from japols_jax.segmentation.masks import Masked, make_masks
@@ -92,7 +92,8 @@ def run(
         # Even a speck of the user's is meant.
         choosing = config.foreground if masks is None else replace(config.foreground, drop_specks=False)
         masked = track_objects(masked, last, choosing, choice, cluster.block(count) if split else None)
-        return composite(masked, model, config, backgrounds, False, in_parallel)
+        map = partial(in_parallel, most=reading_ahead(model.size))
+        return composite(masked, model, config, backgrounds, False, map)
 
     second = progress(replay, "separating", count) if replay and replay.complete else read("separating")
     placed = (Tracked(view, pose) for view, pose in zip(second, learnt.poses, strict=True))
@@ -259,7 +260,8 @@ def track_objects(
     found = (frame.foreground for frame in arriving if block is None or frame.index in block)
     everyones = found if block is None else all_foregrounds(list(found), cluster.gather, store)
     objects = track_clip(everyones, config, choice, store)
-    return with_objects(list(waiting), objects, frames, choice, in_parallel)
+    held = list(waiting)
+    return with_objects(held, objects, frames, choice, partial(in_parallel, most=reading_ahead(held[0].mask.shape)))
 
 
 def _with_whole_movers(survey: Survey, config: Config, weights: Weights, store: Store) -> Survey:

@@ -19,8 +19,9 @@ def run_alone(main: Callable[[], int]) -> NoReturn:
     sys.setswitchinterval(0.05)
     gc.set_threshold(200_000)
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        # Otherwise each frame-sized array is mapped afresh, and faulted in page by page.
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        # Otherwise each frame-sized array is mapped afresh, and faulted in page by page. Frames of 4K are left
+        # to that, since they would fragment the heap.
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
     status = main()
     sys.stdout.flush()

@@ -27,7 +27,7 @@ from japols_jax.rendering.matting import matte
 from japols_jax.rendering.stabilising import describe_crop, steadied, steady_views
 from japols_jax.results import Panorama, Pose, Separation
 from japols_jax.runtime.spill import SpillFile, SpillList
-from japols_jax.runtime.threads import ahead, in_parallel
+from japols_jax.runtime.threads import ahead, in_parallel, reading_ahead
 
 Row = tuple[dict[str, Any], float, int]
 """The fields of a frame's pose, its share of foreground, and its highest id."""
@@ -134,7 +134,8 @@ class Outputs:
 
         with ExitStack() as stack:
             videos = {word: stack.enter_context(self.failures.writer(word, self._video(word))) for word in filmed}
-            frames = in_parallel(pictured, enumerate(ahead(separations) if filmed else separations))
+            arriving = enumerate(ahead(separations) if filmed else separations)
+            frames = in_parallel(pictured, arriving, reading_ahead(self._clip.shape))
             for position, result, shots in stack.enter_context(closing(frames)):
                 for word, write in videos.items():
                     write(shots[word], self._clip.records[position].time)

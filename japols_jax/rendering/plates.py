@@ -17,6 +17,8 @@ from japols_jax.rendering.holes import Plate, grid_of, on_grid, widened, with_cl
 from japols_jax.tracking.poses import Tracked
 
 MOST_CANDIDATES, NEAREST = 40, 8
+DECODED = 16
+"""How many samples stay in memory at the input's size."""
 
 
 class Samples:
@@ -25,10 +27,10 @@ class Samples:
     Those within `beyond` frames of a frame of that clip are passed over.
     """
 
-    def __init__(self, scenes: Sequence[Sequence[Sample]], new_footage: bool) -> None:
+    def __init__(self, scenes: Sequence[Sequence[Sample]], new_footage: bool, decoded: int = DECODED) -> None:
         self._scenes, self._new_footage = scenes, new_footage
         self._poses = [np.array([sample.scene_from_frame for sample in samples]) for samples in scenes]
-        self._full, self._cells = lru_cache(16)(Sample.full), lru_cache(64)(_cells)
+        self._full, self._cells = lru_cache(decoded)(Sample.full), lru_cache(64)(_cells)
 
     def references(self, frame: Tracked, count: int, beyond: int) -> list[np.ndarray]:
         """Up to `count` samples on the frame's grid, as `with_clear` gives them."""

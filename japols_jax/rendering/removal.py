@@ -14,7 +14,7 @@ from japols_jax.rendering.background_flow import Measured, Step, complete, measu
 from japols_jax.rendering.holes import Plate, shows, widened
 from japols_jax.rendering.inpainting import inpaint
 from japols_jax.rendering.marking import mark_effects, mark_margin, mark_objects, with_kept
-from japols_jax.rendering.plates import Samples, as_whole
+from japols_jax.rendering.plates import DECODED, Samples, as_whole
 from japols_jax.rendering.propagation import Link, propagate, reached, seen_at
 from japols_jax.segmentation.masks import Masked
 from japols_jax.streams import Map, windows
@@ -56,8 +56,8 @@ class Remover:
     """Makes the clean plates of one model's scenes. `new_footage` is any but the clip that it was learnt from."""
 
     def __init__(self, model: Model, new_footage: bool) -> None:
-        self._overlay, self._samples = model.overlay, Samples(model.samples, new_footage)
         self._reach = int(np.clip(PIXELS_IN_REACH // (model.size[0] * model.size[1]), LEAST_REACH, REACH))
+        self._overlay, self._samples = model.overlay, Samples(model.samples, new_footage, min(self._reach, DECODED))
         whole = [list(map(as_whole, samples)) for samples in model.samples] if model.backgrounds_only else None
         self._invented = whole and Samples(whole, new_footage)
 

@@ -21,7 +21,9 @@ AHEAD = _THREADS + 2
 _helpers = ThreadPoolExecutor(max(_THREADS - 1, 1), "japols")
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], most: int = AHEAD
+) -> Generator[Result, None, None]:
     """`map` on threads, in order. OpenCV and XLA release the GIL. Calls may be nested."""
     pending: deque[tuple[Item, Future[Result]]] = deque()
 
@@ -39,13 +41,18 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Ge
     try:
         for item in items:
             pending.append((item, _helpers.submit(function, item)))
-            if len(pending) > AHEAD:
+            if len(pending) > most:
                 yield oldest()
         while pending:
             yield oldest()
     finally:
         # Not for ever: the garbage collector may close this generator from inside one of its own calls.
         wait([future for _, future in pending if not future.cancel()], timeout=2)
+
+
+def reading_ahead(size: tuple[int, ...]) -> int:
+    """`in_parallel`'s `most` for one of several stages that hold frames of this size: fewer beyond 1080p."""
+    return AHEAD if size[0] * size[1] <= 1920 * 1088 else max(_THREADS // 2, 1)
 
 
 def first_alone(
