@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from functools import cache
 
+import cv2
 import numpy as np
 import pytest
 
@@ -77,3 +78,12 @@ def test_no_worker_thread_imports_or_parses():
     """Two threads in Python 3.11's parser can crash it, and `np.load` and imports both go there."""
     done = subprocess.run([sys.executable, "-c", WATCH], capture_output=True, text=True)
     assert done.stdout == "20 9 True\n", done.stderr
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif"])
+def test_decoding_once_loads_nothing_on_its_thread(suffix, tmp_path):
+    for index, frame in enumerate(CLIP.frames[:2]):
+        cv2.imwrite(str(tmp_path / f"{index}{suffix}"), frame)
+    script = WATCH.partition("frames =")[0] + "sys.addaudithook(watch)\n"
+    script += "clip = japols.read_clip(sys.argv[1]); clip.decode_once(); print(len(list(clip)))"
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "2\n"

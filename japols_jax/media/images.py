@@ -178,8 +178,9 @@ class ImageClip(Clip):
         self._white = self._deep_white()
 
     def decode_once(self) -> None:
-        # Other formats may load a codec on that thread.
-        if all(file.formats == _FORMATS and not file.deep for file in self._files.values()):
+        # Nothing may load on that thread, and other formats would load their codecs there.
+        if all(file.path.suffix.lower() in (".jpg", ".jpeg", ".png") for file in self._files.values()):
+            Image.preinit()
             self._keep(self._decode(self._files), 3 * self.shape[0] * self.shape[1])
 
     def _frames(self) -> Iterator[tuple[Record, np.ndarray]]:
