@@ -34,6 +34,8 @@ from japols_jax.tracking.poses import Tracked, linked
 
 BEHIND, AHEAD = 32, 16
 """The frames before and after a keyframe whose patches its classifier learns from. Those ahead wait in memory."""
+_SPILL = 0.8
+"""Taken off the patches' logits, which reach past an object's outline."""
 
 
 @dataclass(frozen=True)
@@ -125,10 +127,10 @@ def _keyframe_logits(frame: _Frame, around: list[Moments], sam: Sam | None) -> n
         alike = resize(frame.patches.features @ classifier(around), view.shape)
         objectness = resize(frame.patches.objectness, view.shape)
         # Motion that is sure of the background, at -6, outweighs all but a close likeness to what moves.
-        evidence = 0.5 * frame.motion + alike + 0.25 * objectness.clip(-4, 4)
+        evidence = 0.5 * frame.motion + alike + 0.25 * objectness.clip(-4, 4) - _SPILL
         possible = np.maximum(evidence, np.minimum(objectness, alike + 1))
     evidence = np.where(view.usable > 0, evidence, -CERTAIN)
-    return evidence if sam is None else outline(sam, view.full, evidence, possible) + 0.5 * evidence
+    return evidence if sam is None else outline(sam, view.full, evidence, possible) + 0.25 * (evidence + frame.motion)
 
 
 def _carry(bias: float, window: tuple[list[_Frame], _Frame, list[_Frame]]) -> Segmented:
