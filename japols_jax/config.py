@@ -197,7 +197,7 @@ class PretrainedConfig(_Checked):
     """Tell objects from spray, smoke and parallax by DINOv2's features."""
     sam: bool = False
     """Outline each object with SAM 2.1."""
-    spacing: int = _within(2, 1, 8)
+    spacing: int = _within(3, 1, 8)
     """The networks see one segmented frame in this many. Their results are carried to the others along the flow."""
     folder: str | None = None
     """Holds dinov2-small/ and sam2.1-hiera-tiny/, each with its model.safetensors. Without one they are downloaded."""
