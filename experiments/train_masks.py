@@ -2,11 +2,10 @@
 
     python -m experiments.train_masks --photos FOLDER --photos FOLDER --out DIR
 
-Writes DIR/weights.npz, which ships as japols_jax/segmentation/weights.npz. Both stages resume.
+Writes DIR/weights.npz, which ships as japols_jax/segmentation/weights.npz. Every stage resumes.
 """
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +32,7 @@ from japols_jax.motion.measuring import measure_motion, recall_motion
 from japols_jax.pipeline import learn_atlas
 from japols_jax.runtime.atomic import atomic
 from japols_jax.runtime.threads import first_alone
-from japols_jax.runtime.training import Checkpoint, train
+from japols_jax.runtime.training import Checkpoint, Trained, train
 from japols_jax.segmentation import network
 from japols_jax.segmentation.segmenting import pack
 from japols_jax.segmentation.step import Frames, network_logits, predict_backgrounds
@@ -43,8 +42,24 @@ from japols_jax.tracking.tracker import track
 
 FRAMES, EXAMPLES = 24, 8
 """Of each clip."""
-MISSED = 2.0
-"""What a missed pixel costs, against a false alarm. F is best where somewhat more than the likely half is marked."""
+
+
+class Round(NamedTuple):
+    """One rise and fall of the learning rate."""
+
+    steps: int
+    rate: float
+    weight_decay: float
+    dropout: float
+    """The share of each inner layer's input channels that a step leaves out."""
+    evidence_dropout: float
+    """The same for the coarse evidence."""
+    missed: float
+    """What a missed pixel costs, against a false alarm. F is best where more than the likely half is marked."""
+
+
+ROUNDS = (Round(14000, 5e-3, 0.03, 0, 0, 2), Round(1500, 5e-3, 0.1, 0.2, 0, 2), Round(2200, 3e-3, 0.1, 0.1, 0.06, 1.6))
+"""The first leaves a network that fits the renderer's quirks. Dropout then gains 0.03 in F on real clips."""
 
 
 class Kind(NamedTuple):
@@ -165,7 +180,7 @@ def augmented(rng, example) -> tuple[Frames, Prediction, np.ndarray, np.ndarray]
 def pixel_weights(truth: np.ndarray) -> np.ndarray:
     """More on a small mover's pixels, which would otherwise cost nothing to miss."""
     _, labels, stats, _ = cv2.connectedComponentsWithStats(truth.view(np.uint8))
-    weights = MISSED * np.sqrt(60 / stats[:, 4].clip(1)).clip(1, 4).astype(np.float32)
+    weights = np.sqrt(60 / stats[:, 4].clip(1)).clip(1, 4).astype(np.float32)
     weights[0] = 1
     return weights[labels]
 
@@ -180,12 +195,12 @@ def initial_weights(seed: int) -> dict[str, np.ndarray]:
     return weights
 
 
-def loss(weights, batch) -> jax.Array:
+def loss(weights, batch, missed: float = 1) -> jax.Array:
     """Cross-entropy, plus one less each frame's soft F, so that a small object counts as much as a large one."""
     losses = []
     for frames, predictions, truth, costs in batch:
         logits, truth = network_logits(weights, frames, predictions), truth.astype(jnp.float32)
-        found = jax.nn.sigmoid(logits)
+        found, costs = jax.nn.sigmoid(logits), costs * (1 + (missed - 1) * truth)
         hits, errors = ((costs * part).sum((1, 2)) for part in (found * truth, jnp.abs(found - truth)))
         # Written out, because optax's uses log1p, for which XLA has no vector code on a CPU.
         entropy = jnp.maximum(logits, 0) - logits * truth + jnp.log(1 + jnp.exp(-jnp.abs(logits)))
@@ -194,23 +209,46 @@ def loss(weights, batch) -> jax.Array:
     return jnp.concatenate(losses).mean()
 
 
-def train_masks(out: Path, photos, clips: int, steps: int, seed: int, mix: Sequence[Kind] = MIX):
+def kept_inputs(settings: Round, seed: int, step: int) -> dict[str, np.ndarray]:
+    """Dropout of whole channels, as a factor on the rows of each layer's matrix."""
+    rng, factors = np.random.default_rng([seed, step, 1]), {}
+    for name, (inputs, _) in network.layer_shapes().items():
+        if name not in ("fine", "head"):
+            share = settings.evidence_dropout if name == "coarse" else settings.dropout
+            taps = 9 if name.startswith(("down", "up")) else 4 if name.startswith("shrink") else 1
+            factors[name] = np.tile((rng.random(inputs // taps) > share) / (1 - share), taps)[:, None].astype("f4")
+    return factors
+
+
+def train_round(weights, examples, mix: Sequence[Kind], settings: Round, seed: int, checkpoint: Checkpoint) -> Trained:
+    def batch(step: int) -> tuple:
+        return kept_inputs(settings, seed, step), batch_at(examples, mix, seed, step)
+
+    def dropped_loss(weights, batch) -> jax.Array:
+        factors, frames = batch
+        return loss(weights | {name: weights[name] * kept for name, kept in factors.items()}, frames, settings.missed)
+
+    peak, warm_up = settings.rate, min(100, settings.steps // 30 + 1)
+    ramps = [optax.linear_schedule(0, peak, warm_up), optax.linear_schedule(peak, 0, settings.steps - warm_up)]
+    muon = optax.contrib.muon(optax.join_schedules(ramps, [warm_up]), weight_decay=settings.weight_decay)
+    optimiser = optax.chain(optax.clip_by_global_norm(1.0), muon)
+    return train(weights, dropped_loss, optimiser, batch, settings.steps, checkpoint=checkpoint, progress=tqdm)
+
+
+def train_masks(out: Path, photos, clips: int, seed: int, rounds=ROUNDS, mix: Sequence[Kind] = MIX) -> Trained:
     examples = render_examples(out / "examples", range(seed * 10**6, seed * 10**6 + clips), mix, photos)
-    warm_up = min(100, steps // 2)
-    rate = optax.join_schedules(
-        [optax.linear_schedule(0, 5e-3, warm_up), optax.linear_schedule(5e-3, 0, steps - warm_up)], [warm_up]
-    )
-    optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.contrib.muon(rate, weight_decay=0.03))
-    checkpoint = Checkpoint(out / "checkpoint.npz", {"clips": clips, "steps": steps, "seed": seed}, 500)
-    batches = partial(batch_at, examples, mix, seed)
-    trained = train(initial_weights(seed), loss, optimiser, batches, steps, checkpoint=checkpoint, progress=tqdm)
+    trained = Trained(initial_weights(seed), np.zeros(0))
+    for number, settings in enumerate(rounds):
+        run = {"clips": clips, "rounds": rounds[: number + 1], "seed": seed}
+        checkpoint = Checkpoint(out / f"round-{number}.npz", run, 500)
+        trained = train_round(trained.params, examples, mix, settings, seed + (number > 0), checkpoint)
     np.savez(out / "weights.npz", **{name: array.astype(np.float16) for name, array in trained.params.items()})
     return trained
 
 
 def main(_) -> None:
     photos = [photo for folder in PHOTOS.value for photo in read_photos(Path(folder))]
-    trained = train_masks(Path(OUT.value), photos, CLIPS.value, STEPS.value, SEED.value)
+    trained = train_masks(Path(OUT.value), photos, CLIPS.value, SEED.value)
     print(f"loss {trained.losses[-200:].mean():.3f}; wrote {Path(OUT.value, 'weights.npz')}")
 
 
@@ -218,6 +256,5 @@ if __name__ == "__main__":
     OUT = flags.DEFINE_string("out", None, "Where the examples, the checkpoint and the weights go.", required=True)
     PHOTOS = flags.DEFINE_multi_string("photos", [], "A folder of photographs to cut scenery and textures from.")
     CLIPS = flags.DEFINE_integer("clips", 1300, "Clips to render.")
-    STEPS = flags.DEFINE_integer("steps", 14000, "Training steps.")
     SEED = flags.DEFINE_integer("seed", 0, "Seeds the clips, the weights and the batches.")
     app.run(main)
