@@ -12,6 +12,7 @@ from japols_jax.media.tables import read_pairs
 from japols_jax.metrics import landmark_scores
 from japols_jax.synthetic.flights import render_flight
 from japols_jax.tracking.loops import adjust
+from japols_jax.tracking.poses import FramePose
 
 SHAPE = (180, 320)
 
@@ -132,3 +133,11 @@ def test_real_flights_do_not_drift(data, flight, mace):
     folder = data / "aerial" / flight
     steps = {index: pose.previous_from_frame for index, pose in enumerate(poses_of(read_clip(folder / "video.mp4")))}
     assert landmark_scores(steps, read_pairs(folder / "landmarks.pairs"))["mace"] < mace
+
+
+@pytest.mark.parametrize(("doubtful", "shift"), [(False, 5), (True, 6)])
+def test_a_charts_offset_never_enters_the_cameras_path(doubtful, shift):
+    measured = FramePose(0, "ok", translation(5, 0), doubtful=doubtful)
+    pose = measured.realigned(translation(25, 0), False).refined(translation(26, 0), False)
+    np.testing.assert_allclose(pose.scene_from_frame, translation(shift, 0))
+    np.testing.assert_allclose(pose.in_chart, translation(26, 0))

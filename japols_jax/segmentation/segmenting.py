@@ -74,7 +74,7 @@ def _refined(frame: MotionFeatures, image: ChartImage | None, config: Config) ->
         return frame
     refine = image.refine_by_sift if config.alignment.matcher == "sift" else image.refine_by_tracks
     return replace(
-        frame, tracked=Tracked(view, pose.realigned(refine(view.grey, pose.in_chart), config.atlas.single_chart))
+        frame, tracked=Tracked(view, pose.refined(refine(view.grey, pose.in_chart), config.atlas.single_chart))
     )
 
 

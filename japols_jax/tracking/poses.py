@@ -45,11 +45,18 @@ class FramePose:
         """With a pose that was fitted to a chart.
 
         Under parallax each chart settles on a plane of its own, so the camera would seem to jump from one to the
-        next. The measured pose therefore stays, unless there is one chart or that pose was in doubt.
+        next. The measured pose therefore stays, unless there is one chart.
         """
-        if single_chart or self.doubtful:
+        if single_chart:
             return replace(self, scene_from_frame=scene_from_frame, aligned=None)
         return replace(self, aligned=scene_from_frame)
+
+    def refined(self, scene_from_frame: np.ndarray, single_chart: bool) -> "FramePose":
+        """`realigned` by this frame's own pixels. A doubtful pose takes that correction, without the chart's offset."""
+        assert self.scene_from_frame is not None and self.in_chart is not None
+        corrected = self.scene_from_frame @ np.linalg.solve(self.in_chart, scene_from_frame)
+        pose = replace(self, scene_from_frame=corrected) if self.doubtful else self
+        return pose.realigned(scene_from_frame, single_chart)
 
     @property
     def followed(self) -> np.ndarray | None:
