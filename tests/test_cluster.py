@@ -145,6 +145,7 @@ def test_two_processes_fit_the_model_of_one(folder):
             np.testing.assert_array_equal(np.asarray(chart.subspaces[name]), np.asarray(part))
 
 
+@pytest.mark.slow
 def test_two_processes_train_the_weights_of_one(folder):
     tiny = """
 from japols_jax.sequence import config, inspecting

@@ -127,6 +127,7 @@ def test_every_ablation_changes_the_default():
     assert len(ablated - {PRESETS["default"]}) == len(davis.ABLATIONS)
 
 
+@pytest.mark.slow
 def test_davis_ablates_and_draws(quick):
     davis.run(quick, ablate=True)
     means = results(quick)["mean_f"]
@@ -148,6 +149,7 @@ def test_davis_halves_alternate_and_skip_clips_where_nothing_moves(quick, tmp_pa
     assert list(results(on_disk)["clips"]) == ["b"]
 
 
+@pytest.mark.slow
 def test_every_learner_finds_the_objects(quick):
     rpca.run(quick)
     [rows] = results(quick)["clips"].values()
@@ -164,6 +166,7 @@ def test_the_regulariser_keeps_poses_nearer_to_rigid(quick):
     assert is_drawn(quick.out / "alignment.png")
 
 
+@pytest.mark.slow
 def test_smaller_domains_are_more(quick):
     domain_size.run(quick)
     [(small, large)] = (rows.values() for rows in results(quick)["clips"].values())

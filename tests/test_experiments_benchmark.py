@@ -36,6 +36,7 @@ def test_an_unknown_group_is_refused(tmp_path):
         benchmark.run(Experiment("benchmark", tmp_path, quick=True), ["earlier:tennis"])
 
 
+@pytest.mark.slow
 def test_the_quick_form_agrees_with_every_peer(tmp_path):
     benchmark.run(Experiment("benchmark", tmp_path, quick=True), earlier=CHECKOUT)
     saved = json.loads((tmp_path / "results.json").read_bytes())

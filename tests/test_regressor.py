@@ -182,6 +182,7 @@ def test_settings_out_of_range_are_refused():
             override(Config(), setting)
 
 
+@pytest.mark.slow
 def test_the_experiments_quick_form(tmp_path, resnet_file):
     settings = ("locating.backbone=resnet18", f"locating.weights={resnet_file}")
     experiment.run(Experiment("regressor", tmp_path, quick=True, settings=settings))

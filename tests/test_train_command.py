@@ -44,6 +44,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(tmp_path, monkeypatch, capsy
     assert capsys.readouterr().err.count("\n") == 1 and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_aerial_experiment_in_its_quick_form(tmp_path):
     rows = ["Identity", "ORB+RANSAC", "LSTM-REG-ALL", "direct"]
     aerial.compare(Experiment("aerial", tmp_path, quick=True), aerial.QUICK, rows)

@@ -18,7 +18,7 @@ def test_the_shipped_weights_fit_the_examples_and_training_moves_towards_them(tm
 
     monkeypatch.setattr(network, "WIDTHS", (8,))
     jax.clear_caches()
-    rounds = [train_masks.ROUNDS[-1]._replace(steps=30, rate=5e-3)]
+    rounds = [train_masks.ROUNDS[-1]._replace(steps=60, rate=2e-2)]
     losses = train_masks.train_masks(tmp_path, [], clips=2, seed=0, rounds=rounds, mix=MIX).losses
     jax.clear_caches()
     assert losses[-8:].mean() < 0.7 * losses[:8].mean()

@@ -79,7 +79,7 @@ class StoredJit:
     def _compiled_afresh(self, arguments: tuple) -> jax.stages.Compiled:
         # A program that comes out of JAX's cache serialises without its code. Under a new name none is found there.
         renamed: Any = partial(self._jitted)
-        renamed.__name__ = uuid4().hex
+        renamed.__name__ = f"{self._name.rpartition('.')[2]}_{uuid4().hex}"
         return jax.jit(renamed, static_argnums=self._static).lower(*arguments).compile()
 
 
