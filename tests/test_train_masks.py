@@ -14,7 +14,7 @@ def test_the_shipped_weights_fit_the_examples_and_training_moves_towards_them(tm
     batches, loss = [train_masks.batch_at(examples, MIX, 1, step) for step in range(6)], jax.jit(train_masks.loss)
     shipped, fresh = network.shipped_weights(), train_masks.initial_weights(0)
     assert jax.tree.map(np.shape, shipped) == jax.tree.map(np.shape, fresh)
-    assert sum(loss(shipped, batch) for batch in batches) < 0.5 * sum(loss(fresh, batch) for batch in batches)
+    assert sum(loss(shipped, batch) for batch in batches) < 0.4 * sum(loss(fresh, batch) for batch in batches)
 
     monkeypatch.setattr(network, "WIDTHS", (8,))
     jax.clear_caches()
