@@ -7,15 +7,7 @@ import cv2
 import numpy as np
 
 from japols_jax.config import ForegroundConfig
-from japols_jax.geometry.homography import (
-    Shape,
-    centre,
-    coarse_shape,
-    inside,
-    length,
-    pixel_grid,
-    resizing,
-)
+from japols_jax.geometry.homography import CELL, Shape, centre, coarse_shape, length, pixel_grid, rescaled
 from japols_jax.imaging.contrast import contrast_gain
 from japols_jax.imaging.flow import optical_flow
 from japols_jax.imaging.resampling import displaced, remap, resample, resize
@@ -30,8 +22,8 @@ FAR = 2
 """Flow is measured one frame back, for fast movers, and this many frames on, for slow ones."""
 CARRY = 5
 """Evidence is carried back from this many frames."""
-SMALL = 170
-"""Lines."""
+SMALL, FEWEST_TO_HALVE = 170, 100
+"""Lines: of an input, and of the pyramid level at which flow is measured."""
 REPEAT = 12
 """A frame within this many grey levels of another at every pixel repeats it, and would say that nothing moves."""
 
@@ -86,52 +78,67 @@ def _measure(config: ForegroundConfig, window: Window) -> MotionFeatures:
         )
 
     near, far = (next(filter(usable, order), None) for order in (earlier + later, later[::-1] + earlier[::-1]))
-    # A small input is not enlarged, so its flow has to go one level further to show the same detail.
-    flow_scale = max(config.flow_scale - (min(frame.view.full.shape[:2]) <= SMALL), 0)
     if near and far:
-        changes = [_compare(frame, other, planes, slot, flow_scale, contrast) for slot, other in enumerate((near, far))]
-        change = _brightness(resize(cv2.min(*changes), (2 * coarse[0], 2 * coarse[1])), contrast)
+        # A small input is not enlarged, so its flow has to go one level further to show the same detail.
+        scale = max(config.flow_scale - (min(frame.view.full.shape[:2]) <= SMALL), 0)
+        # The far flow is for slow movers, which show only in fine texture. The near one does with half the detail.
+        shrink = 2 if min(frame.view.shape) >> scale >= FEWEST_TO_HALVE else 1
+        change = cv2.min(
+            _compare(frame, near, planes, 0, shrink, scale, contrast),
+            _compare(frame, far, planes, 1, 1, scale, contrast),
+        )
+        change = _brightness(resize(change, (2 * coarse[0], 2 * coarse[1])), contrast)
         planes[features.CHANGE] = change[::2, ::2], change[::2, 1::2], change[1::2, ::2], change[1::2, 1::2]
         weights = ((np.sinh(planes[features.UNEXPLAINED] * 5) - 2) / 3).clip(0, 1)
         # Flow spills past an object's outline, where the camera's motion explains the picture better.
         weights *= (0.3 + 5 * planes[features.FLOW_GAIN]).clip(0, 1)
         planes[features.MOVING] = weights.sum(0) / np.maximum(planes[features.MEASURED].sum(0), 1)
-    channels = np.rint(planes.clip(-1, 1) * 127).astype(np.int8)
-    return MotionFeatures(frame, np.ascontiguousarray(channels.transpose(1, 2, 0)), followers)
+    channels = cv2.transpose(cv2.multiply(planes.reshape(len(planes), -1), 127, dtype=cv2.CV_8S)).clip(-127)
+    return MotionFeatures(frame, channels.reshape(*coarse, -1), followers)
 
 
 def _brightness(levels: np.ndarray, contrast: float) -> np.ndarray:
-    return np.log1p(levels * np.float32(contrast / 3)) / 4.5
+    """uint8 differences of grey, on a scale that fits [0, 1]."""
+    return cv2.LUT(levels, np.log1p(np.arange(256, dtype=np.float32) * (contrast / 3)) / 4.5)
+
+
+def _in_whole_cells(image: np.ndarray) -> np.ndarray:
+    return cv2.copyMakeBorder(image, 0, -image.shape[0] % CELL, 0, -image.shape[1] % CELL, cv2.BORDER_REPLICATE)
 
 
 def _compare(
-    frame: Tracked, other: Tracked, planes: np.ndarray, slot: int, flow_scale: int, contrast: float
+    frame: Tracked, other: Tracked, planes: np.ndarray, slot: int, shrink: int, scale: int, contrast: float
 ) -> np.ndarray:
-    """Fill one neighbour's `planes`, and return how much each pixel differs from that neighbour."""
-    grey, shape, coarse = frame.view.grey, frame.view.shape, planes.shape[1:]
-    matrix, gap = other_from_frame(other.pose, frame.pose), other.view.index - frame.view.index
-    seen = cv2.inRange(resample(other.view.usable, matrix, shape, extend=False) & frame.view.usable, 255, 255)
-    aligned = resample(other.view.grey, matrix, shape)
-    gain = (cv2.mean(grey, seen)[0] + 1) / (cv2.mean(aligned, seen)[0] + 1)
-    aligned = cv2.copyTo(grey, ~seen, cv2.convertScaleAbs(aligned, alpha=gain))
-    change = cv2.absdiff(grey, aligned)
+    """Fill one neighbour's `planes`, and return how much each pixel differs from that neighbour.
 
-    cells = cv2.perspectiveTransform(pixel_grid(coarse), resizing(coarse, shape))
-    moved = cv2.perspectiveTransform(cells, matrix)
-    measured = (resize(seen, coarse) == 255) & inside(moved, shape)
-    if np.count_nonzero(measured) > 0.05 * measured.size:
-        dense = optical_flow(grey, aligned, flow_scale)
-        flow = _less_trend(np.array(cv2.split(resize(dense, coarse))), measured) * (measured * np.sign(np.float32(gap)))
-        camera = np.array(cv2.split(moved - cells)) / gap
+    The flow is measured on pictures `shrink` times smaller, down to their pyramid level `scale`.
+    """
+    grey, coarse = _in_whole_cells(frame.view.grey), planes.shape[1:]
+    matrix, gap = other_from_frame(other.pose, frame.pose), other.view.index - frame.view.index
+    moved = cv2.perspectiveTransform(pixel_grid(coarse), rescaled(matrix, grey.shape, coarse))
+    own, others = (resize(_in_whole_cells(one.view.usable), coarse) for one in (frame, other))
+    seen = cv2.inRange(own & cv2.remap(others, moved, None, cv2.INTER_LINEAR), 255, 255)
+    aligned = resample(other.view.grey, matrix, grey.shape)
+    levels = [cv2.mean(resize(image, coarse), seen)[0] + 1 for image in (grey, aligned)]
+    unseen = cv2.resize(~seen, grey.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    aligned = cv2.copyTo(grey, unseen, cv2.convertScaleAbs(aligned, alpha=levels[0] / levels[1]))
+    change, measured = cv2.absdiff(grey, aligned), seen > 0
+
+    if cv2.countNonZero(seen) > 0.05 * seen.size:
+        grey, aligned = (resize(image, (len(grey) // shrink, grey.shape[1] // shrink)) for image in (grey, aligned))
+        dense = optical_flow(grey, aligned, scale)
+        flow = np.array(cv2.split(resize(dense, coarse))) * shrink
+        flow = _less_trend(flow, measured) * (measured * np.sign(np.float32(gap)))
+        camera = np.array(cv2.split(moved - pixel_grid(coarse))) * (CELL / gap)
         distance, speed = length(flow), length(camera)
-        # At the working size: a slow mover shows only in fine texture.
-        error = cv2.absdiff(grey, remap(aligned, displaced(dense, shape)))
-        before, after = (resize(image, coarse).astype(np.float32) for image in (change, error))
+        followed = remap(aligned, displaced(dense, grey.shape))
+        before, after = (resize(cv2.absdiff(grey, image), coarse) for image in (aligned, followed))
+        gain = cv2.subtract(before, after, dtype=cv2.CV_32F) / (cv2.add(before, after, dtype=cv2.CV_32F) + 2 / contrast)
         planes[features.FAR_FLOW if slot else features.NEAR_FLOW] = squash(flow if slot else flow / abs(gap))
         planes[features.UNEXPLAINED][slot] = np.arcsinh(distance / (median(distance[measured][::5]) + 0.06)) / 5
-        planes[features.ALONG_CAMERA][slot] = squash((flow * camera).sum(0) / (speed + 0.3))
+        planes[features.ALONG_CAMERA][slot] = squash((flow[0] * camera[0] + flow[1] * camera[1]) / (speed + 0.3))
         planes[features.FLOW_ERROR][slot] = _brightness(after, contrast)
-        planes[features.FLOW_GAIN][slot] = cv2.blur((before - after) / (before + after + 2 / contrast), (3, 3))
+        planes[features.FLOW_GAIN][slot] = cv2.blur(gain, (3, 3))
         planes[features.MEASURED][slot] = measured
         planes[features.CAMERA_SPEED] = squash(speed)
         if slot:
@@ -150,12 +157,12 @@ def _quadratics(shape: Shape) -> np.ndarray:
 def _less_trend(flow: np.ndarray, measured: np.ndarray) -> np.ndarray:
     """(2, h, w) flow without the quadratic trend that lens distortion and a rolling shutter leave in it."""
     terms, chosen = _quadratics(measured.shape), np.flatnonzero(measured)[::9]
-    design, observed = terms[:, chosen], flow.reshape(2, -1)[:, chosen]
-    trend = np.zeros((2, 6), np.float32)
+    design, observed = terms.take(chosen, 1), flow.reshape(2, -1).take(chosen, 1)
+    trend, ridge = np.zeros((2, 6), np.float32), np.eye(6, dtype=np.float32)
     for _ in range(4):
         residuals = length(observed - trend @ design)
         weighted = design * geman_mcclure((residuals / (median(residuals) + 0.03)) ** 2)
-        trend = cv2.solve(weighted @ design.T + np.eye(6, dtype=np.float32), weighted @ observed.T)[1].T
+        trend = cv2.solve(weighted @ design.T + ridge, weighted @ observed.T)[1].T
     return flow - (trend @ terms).reshape(flow.shape)
 
 

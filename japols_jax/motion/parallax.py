@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import cv2
 import numpy as np
 
 from japols_jax.geometry.homography import Shape, length, pixel_grid, transform_points, unit_from_pixel
@@ -26,7 +27,7 @@ def epipolar_components(flow: np.ndarray, measured: np.ndarray) -> tuple[np.ndar
     an epipole too, but covers one part of the frame.
     """
     points, chosen = _points(measured.shape), np.flatnonzero(measured)[::7]
-    (x, y), some = points.reshape(2, -1)[:, chosen], flow.reshape(2, -1)[:, chosen]
+    (x, y), some = points.reshape(2, -1).take(chosen, 1), flow.reshape(2, -1).take(chosen, 1)
     speed = length(some)
     u, v = some / (speed + _NOISE)
     strength, weights = u * u + v * v + 1e-6, np.ones_like(speed)
@@ -36,8 +37,8 @@ def epipolar_components(flow: np.ndarray, measured: np.ndarray) -> tuple[np.ndar
         middle_x, middle_y = shares @ x, shares @ y
         spread = np.sqrt(shares @ ((x - middle_x) ** 2 + (y - middle_y) ** 2)) + 1e-3
         east, south = (x - middle_x) / spread, (y - middle_y) / spread
-        lines = np.stack([-v, u, east * v - south * u])
-        a, b, c = epipole = np.linalg.eigh((lines * weights) @ lines.T)[1][:, 0]
+        lines = np.array([-v, u, east * v - south * u])
+        a, b, c = epipole = cv2.eigen((lines * weights) @ lines.T)[2][-1]
         weights = geman_mcclure(
             (epipole @ lines / _TOLERANCE) ** 2 / ((a - c * east) ** 2 + (b - c * south) ** 2 + 1e-6)
         )
