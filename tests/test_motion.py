@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scenes import texture
 
 from japols_jax.config import ForegroundConfig
 from japols_jax.geometry.homography import pixel_grid, translation
@@ -10,23 +11,25 @@ from japols_jax.motion import features, pauses
 from japols_jax.motion.measuring import measure_motion
 from japols_jax.motion.parallax import epipolar_components
 from japols_jax.tracking.poses import FramePose, Tracked
-from tests.scenes import texture
 
 SHAPE = (40, 60)
 
 
 @pytest.mark.parametrize("shape", [(240, 427), (90, 130)])
 def test_both_flows_give_a_movers_velocity_less_the_cameras(shape):
-    ground, square = texture((shape[0], shape[1] + 15), blur=2), texture((48, 48), seed=1, blur=2)
+    side = shape[0] // 2
+    ground, square = texture((shape[0], shape[1] + 15), blur=2), texture((side, side), seed=1, blur=2)
     frames = np.array([ground[:, 3 * time :][:, : shape[1]] for time in range(5)])
     for time, frame in enumerate(frames):
-        frame[20 - time :, 50 - time :][:48, :48] = square
+        frame[20 - time :, 50 - time :][:side, :side] = square
     poses = [FramePose(0, "ok", translation(3 * time, 0)) for time in range(5)]
     channels = list(measure_motion(map(Tracked, views(frames, 240), poses), ForegroundConfig()))[2].channels
     for flow, gap in ((features.NEAR_FLOW, 1), (features.FAR_FLOW, 2)):
         velocity = np.sinh(channels[..., flow] * 5.8 / 127) / 4 / gap
-        np.testing.assert_allclose(np.median(velocity[8:13, 15:21], (0, 1)), [2, -1], atol=0.25)
-        assert np.median(np.abs(velocity[:, 28:])) < 0.05
+        np.testing.assert_allclose(
+            np.median(velocity[8 : 2 + side // 4, 15 : 9 + side // 4], (0, 1)), [2, -1], atol=0.25
+        )
+        assert np.median(np.abs(velocity[:, -5:])) < 0.05
 
 
 def resting(lefts, pan=0):
