@@ -6,6 +6,7 @@ from itertools import combinations
 import cv2
 import numpy as np
 
+from japols_jax.background.standing import standing
 from japols_jax.background.survey import RESTING_WEIGHT, Candidate
 from japols_jax.config import AtlasConfig
 from japols_jax.geometry.homography import Shape, coarse_shape, resizing
@@ -43,7 +44,10 @@ def stack(
         _exposures(smalls, (weights > SURE) & (covered == 255)) if config.match_exposure else [UNCHANGED] * len(samples)
     )
     if config.exclude_foreground:
-        weights = _vetted(weights, list(map(expose, smalls, exposures)))
+        exposed, times = list(map(expose, smalls, exposures)), np.array([sample.frame.index for sample in samples])
+        weights = _vetted(weights, exposed)
+        stood = standing(np.array(exposed), (weights > SURE) & (covered == 255), times)
+        weights = np.where(stood, np.minimum(weights, np.float32(RESTING_WEIGHT)), weights)
     # A sample trains the places where it is sure or, if none is, where it is among the surest.
     enough = np.clip((weights * (covered == 255)).max(0) - NEAR_BEST, 1e-3, SURE)
 
