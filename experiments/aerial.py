@@ -41,7 +41,6 @@ NETWORKS: dict[str, tuple[str, Method]] = {
     "REG-ALL": ("all", "cnn"), "LSTM": ("none", "lstm"), "LSTM-REG-ALL": ("all", "lstm"),
 }  # fmt: skip
 PICTURED = ("BASE", "REG-ALL", "LSTM-REG-ALL", "direct")
-FLIGHTS = 32
 QUICK = TrainingConfig(NetworkConfig("regression", (4,), 8, 8, 32), steps=2, lstm_steps=1, clips=1, length=3)
 
 ROWS = flags.DEFINE_multi_enum("rows", list(PUBLISHED), list(PUBLISHED), "The rows to measure.")
@@ -49,6 +48,7 @@ SIZE = flags.DEFINE_enum("size", "small", list(SIZES), "The networks: small, or 
 STEPS = flags.DEFINE_integer("steps", 300, "Updates of each CNN. Each LSTM gets half as many.", lower_bound=2)
 CLIPS = flags.DEFINE_integer("clips", TrainingConfig.clips, "Sequences in a batch.", lower_bound=1)
 CNN_LENGTH = flags.DEFINE_integer("cnn_length", None, "Frames in a CNN's sequences.", 3, TrainingConfig.length)
+FLIGHTS = flags.DEFINE_integer("flights", 32, "Rendered flights to train on, of 20 frames each.", lower_bound=1)
 PHOTOS = flags.DEFINE_string("photos", None, "Aerial photographs to render the training flights over.")
 
 Frames = Iterable[np.ndarray]
@@ -85,7 +85,7 @@ def trained(
     files = {row: experiment.out / "training" / NETWORKS[row][0] / "weights.npz" for row in rows if row in NETWORKS}
     if not files:
         return files
-    count, shape = (1, QUICK_SHAPE) if experiment.quick else (FLIGHTS, (720, 1280))
+    count, shape = (1, QUICK_SHAPE) if experiment.quick else (FLIGHTS.value, (720, 1280))
     flights = training_flights(count, read_photos(photos) if photos else [], config.seed, shape)
     runs = sample_runs(Stages()(flights, "rendering", count), config)
     for name, file in {NETWORKS[row][0]: file for row, file in files.items()}.items():

@@ -10,6 +10,7 @@ import numpy as np
 from japols_jax.errors import InputError
 from japols_jax.geometry.homography import Shape, resizing, translation
 from japols_jax.imaging.resampling import resize
+from japols_jax.runtime.threads import in_parallel
 from japols_jax.sequence.config import NetworkConfig, TrainingConfig
 from japols_jax.synthetic.flights import render_flight
 
@@ -70,11 +71,13 @@ def training_flights(
     count: int, photos: Sequence[np.ndarray], seed: int, shape: Shape = (720, 1280)
 ) -> Iterator[np.ndarray]:
     """The frames of short compressed flights. Half are rough, and three in four are over the `photos`, if any."""
-    for index, flight_seed in enumerate(np.random.SeedSequence(seed).generate_state(count)):
+    seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
+
+    def frames(index: int) -> np.ndarray:
         ground = photos if index % 8 < 6 else ()
-        yield render_flight(
-            int(flight_seed), ground, frames=20, shape=shape, rough=index % 2 == 1, compressed=True
-        ).frames
+        return render_flight(seeds[index], ground, frames=20, shape=shape, rough=index % 2 == 1, compressed=True).frames
+
+    return in_parallel(frames, range(count))
 
 
 def cut_patch(images: np.ndarray, corner: Sequence[int] | np.ndarray, side: int) -> np.ndarray:
