@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from experiments.renderer import cast
+from experiments.renderer import cast, solids
 from experiments.renderer.layered import random_clip
 from experiments.renderer.stage import Stage, random_take
 from japols_jax.geometry.homography import centre, transform_points
@@ -190,3 +190,18 @@ def test_layered_clips_range_from_empty_to_crowded():
     shares = np.array([random_clip(seed, frames=2, shape=(120, 213)).masks.mean() for seed in range(50)])
     assert 0.02 < (shares == 0).mean() < 0.3
     assert 0.02 < np.median(shares) < 0.15 < shares.max()
+
+
+@quick
+@given(SEEDS)
+def test_a_solid_stands_on_the_ground_and_shows_the_faces_that_look_at_the_camera(wardrobe, seed):
+    rng, stage = np.random.default_rng(seed), Stage((240, 426), focal=500, horizon=-160, base=-100, feet=50)
+    take, solid = random_take(rng, stage, 4, None), solids.wall(rng, wardrobe)
+    track = cast.parked(rng, stage, cast.Body(solids.wall, solid, 20), rng.uniform((-80, 0), (80, 60)), 4)
+    cameras = track.cameras(stage, take)
+    on_ground = np.linalg.solve(take.project(np.eye(3), stage.ground), cameras[..., [0, 1, 3]])
+    np.testing.assert_allclose(on_ground / on_ground[:, 2:, 2:], [on_ground[0] / on_ground[0, 2, 2]] * 4, atol=1e-6)
+    patch = solids.Model(solid, 20).draw(cameras[2], stage.shape, 1)
+    points = solid.corners @ cameras[2].T
+    outline = cv2.convexHull((points[:, :2] / points[:, 2:]).astype(np.float32))
+    assert 0.9 < (patch.pixels[..., 3] > 127).sum() / cv2.contourArea(outline) < 1.25

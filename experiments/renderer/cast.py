@@ -6,34 +6,39 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
+from experiments.renderer import solids
 from experiments.renderer.stage import Stage, Take
 from japols_jax.geometry.homography import Shape, transform_points
 from japols_jax.synthetic import figures, props
 from japols_jax.synthetic.camera import wander
-from japols_jax.synthetic.sprites import Figure, Piece, Wardrobe, area, placement
+from japols_jax.synthetic.sprites import Figure, Wardrobe, area, placement
 from japols_jax.synthetic.textures import log_uniform
 
-Maker = Callable[[Generator, Wardrobe], Figure]
+Maker = Callable[[Generator, Wardrobe], Figure | solids.Solid]
 
 # How often each kind of figure appears on land, and in clips with water.
 _ODDS: dict[Maker, tuple[float, float]] = {
     figures.walker: (5, 2),
     figures.dancer: (1.5, 0.5),
     figures.animal: (4, 1),
-    figures.vehicle: (3.5, 0.5),
+    figures.vehicle: (2, 0.3),
+    solids.car: (3.5, 0.3),
     figures.bike: (2.5, 0.3),
     figures.blob: (4, 3),
     figures.ball: (0.7, 0.3),
     figures.bird: (0.8, 0.8),
     figures.waterfowl: (0.7, 4),
-    figures.boat: (0.3, 4),
+    figures.boat: (0.3, 3),
+    solids.launch: (0.3, 2.5),
 }
-_WHEELED = (figures.vehicle, figures.bike, figures.ball)
+_WHEELED = (figures.vehicle, solids.car, figures.bike, figures.ball)
 # The range of each prop's height in frame heights, at nearness 1.
 _PROPS: dict[Maker, tuple[float, float]] = {
     props.tree: (0.5, 1.6),
     props.bush: (0.1, 0.45),
     props.house: (0.3, 0.9),
+    solids.building: (0.2, 0.7),
+    solids.wall: (0.08, 0.4),
     props.rock: (0.05, 0.35),
     props.mound: (0.08, 0.3),
     props.pole: (0.4, 2.0),
@@ -45,7 +50,7 @@ _PROPS: dict[Maker, tuple[float, float]] = {
 @dataclass(frozen=True)
 class Body:
     maker: Maker
-    figure: Figure
+    figure: Figure | solids.Solid
     height: float  # pixels, in the middle of the clip
 
 
@@ -56,6 +61,7 @@ class Track:
     body: Body
     moving: bool  # whether it belongs in the masks
     feet: np.ndarray  # (frames, 3): x, y and nearness of the ground under it
+    heading: np.ndarray  # radians on the ground; 0 is to the right
     slant: np.ndarray  # radians about the vertical; 0 faces right
     tilt: np.ndarray  # radians in the image plane, about its middle
     lift: np.ndarray  # above the ground, in its heights
@@ -73,6 +79,13 @@ class Track:
         poses = [placement(0, -0.5 - lift, tilt) for lift, tilt in zip(self.lift, self.tilt, strict=True)]
         return frame_from_stand, np.array(poses) @ placement(0, 0.5)
 
+    def cameras(self, stage: Stage, take: Take) -> np.ndarray:
+        """(frames, 3, 4) `frame_from_solid`."""
+        size = self.body.height / self.feet[len(self.feet) // 2, 2]
+        axes = size * stage.axes @ np.array([placement(0, 0, heading) for heading in self.heading])
+        origin = np.c_[self.feet[:, :2], np.ones(len(axes))] / self.feet[:, 2:] + self.lift[:, None] * axes[..., 2]
+        return take.project(np.concatenate([axes, origin[..., None]], -1), np.array([0, 0, 0, 1]))
+
 
 def random_body(rng: Generator, wardrobe: Wardrobe, shape: Shape, share: float, wet: bool) -> Body:
     """A figure that covers about `share` of the frame."""
@@ -80,12 +93,14 @@ def random_body(rng: Generator, wardrobe: Wardrobe, shape: Shape, share: float, 
     maker = list(_ODDS)[rng.choice(len(odds), p=odds / odds.sum())]
     figure = maker(rng, wardrobe)
     tallest = shape[0] * (2.2 if share > 0.4 else 1.15 if share > 0.15 else rng.uniform(0.5, 0.85))
-    return Body(maker, figure, np.clip(np.sqrt(share * shape[0] * shape[1] / area(figure)), 2, tallest))
+    covered = figure.area if isinstance(figure, solids.Solid) else area(figure)
+    return Body(maker, figure, np.clip(np.sqrt(share * shape[0] * shape[1] / covered), 2, tallest))
 
 
 def random_spot(rng: Generator, stage: Stage, take: Take, rows: tuple[float, float]) -> np.ndarray:
-    """A point of the ground that some frame sees between `rows`, which are shares of its height."""
-    stage_from_frame = np.linalg.inv(rng.choice(take.project(np.eye(3), stage.ground)))
+    """A point of the ground that a frame near the middle sees between `rows`, which are shares of its height."""
+    index = np.clip(len(take.parallax) // 2 + rng.integers(-12, 12), 0, len(take.parallax) - 1)
+    stage_from_frame = np.linalg.inv(take.project(np.eye(3), stage.ground)[index])
     height, width = stage.shape
     x, y = np.nan_to_num(
         transform_points(stage_from_frame, np.array([[rng.random() * width, rng.uniform(*rows) * height]]))[0]
@@ -111,8 +126,8 @@ def parked(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: i
     feet = np.tile([*spot, stage.nearness(spot[1])], (frames, 1))
     wind = rng.uniform(0.005, 0.05) if body.maker in (props.tree, props.bush) and rng.random() < 0.6 else 0
     lift = np.full(frames, rng.uniform(0, 1.5) if body.maker is figures.bird else 0)
-    slant, tilt = _pose(stage, np.full(frames, _heading(rng, stage)))
-    return Track(body, False, feet, slant, tilt, lift, rng.uniform(0, 9) + wind * np.arange(frames))
+    heading = np.full(frames, _heading(rng, stage))
+    return Track(body, False, feet, heading, *_pose(stage, heading), lift, rng.uniform(0, 9) + wind * np.arange(frames))
 
 
 def moving(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: int, herd: int | None = None) -> Track:
@@ -152,7 +167,7 @@ def moving(rng: Generator, stage: Stage, body: Body, spot: np.ndarray, frames: i
         # Hops, jumps and bumps.
         lift += log_uniform(rng, 0.02, 0.4) * np.maximum(np.sin(time * rng.uniform(0.1, 0.4) + rng.uniform(0, 7)), 0)
         tilt = tilt + log_uniform(rng, 0.02, 0.35) * wander(rng, frames, 45)
-    return Track(body, True, feet, slant, tilt, lift, rng.uniform(0, 9) + np.cumsum(strides))
+    return Track(body, True, feet, heading, slant, tilt, lift, rng.uniform(0, 9) + np.cumsum(strides))
 
 
 def random_props(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -> list[Track]:
@@ -171,31 +186,24 @@ def random_props(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -
 def roadside(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -> list[Track]:
     """Trees, bushes, houses and poles along both sides of a road."""
     tracks = []
-    for _ in range(rng.integers(4, 16)):
+    for _ in range(rng.integers(4, 24)):
         maker = list(_PROPS)[rng.integers(len(_PROPS))] if rng.random() < 0.5 else rng.choice([props.tree, props.bush])
         nearness = log_uniform(rng, stage.nearness(stage.base), 0.8)
         across = rng.choice([-1, 1]) * stage.shape[1] * rng.uniform(0.5, 2) * nearness
         spot = np.array([across, stage.horizon + nearness * (stage.feet - stage.horizon)])
         height = stage.shape[0] * log_uniform(rng, *_PROPS[maker]) * np.clip(1.5 * nearness, 0.15, 0.8)
-        tracks.append(parked(rng, stage, Body(maker, maker(rng, wardrobe), height), spot, len(take.parallax)))
+        track = parked(rng, stage, Body(maker, maker(rng, wardrobe), height), spot, len(take.parallax))
+        tracks.append(replace(track, heading=np.full_like(track.heading, np.pi / 2)))
     return tracks
 
 
-def _roof(rng: Generator, wardrobe: Wardrobe) -> Figure:
-    """A building from above: two slopes, with things on them."""
-    half, skin = rng.uniform(0.3, 0.9), wardrobe.skin()
-    slopes = [Piece(skin, [figures.box(-half, -1, half, 0)])]
-    slopes += [Piece(replace(skin, colour=skin.colour * rng.uniform(0.6, 1.3)), [figures.box(-half, -0.5, half, 0)])]
-    spots = rng.uniform((-half, -1), (half - 0.1, -0.1), (rng.integers(1, 6), 2))
-    return [*slopes, Piece(wardrobe.skin(), [figures.box(x, y, x + 0.1, y + 0.07) for x, y in spots])]
-
-
-def random_roofs(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -> list[Track]:
-    """Roofs and treetops, which a camera overhead sees nearer than the ground."""
+def seen_from_above(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -> list[Track]:
+    """Buildings, walls and treetops, which a camera overhead sees nearer than the ground."""
     tracks = []
     for _ in range(rng.integers(1, 8)):
-        maker = _roof if rng.random() < 0.7 else props.bush
-        body = Body(maker, maker(rng, wardrobe), stage.shape[0] * log_uniform(rng, 0.12, 0.8))
-        track = parked(rng, stage, body, random_spot(rng, stage, take, (0, 1.3)), len(take.parallax))
-        tracks.append(replace(track, feet=track.feet * (1, 1, 1 + log_uniform(rng, 0.05, 0.7))))
+        maker = rng.choice([solids.building, solids.wall, props.bush], p=(0.6, 0.15, 0.25))
+        body = Body(maker, maker(rng, wardrobe), min(stage.shape[0] * log_uniform(rng, 0.1, 0.8), 0.4 * stage.focal))
+        track = parked(rng, stage, body, random_spot(rng, stage, take, (-0.1, 1.2)), len(take.parallax))
+        raised = 1 + (maker is props.bush) * log_uniform(rng, 0.05, 0.7)
+        tracks.append(replace(track, feet=track.feet * (1, 1, raised)))
     return tracks

@@ -1,25 +1,58 @@
 """Random layered clips with parallax, water, shadows and decoys: what the mask network is trained on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
-from experiments.renderer import cast, nuisances
+from experiments.renderer import cast, nuisances, solids
 from experiments.renderer.recording import Camcorder
-from experiments.renderer.stage import Scenery, Stage, Take, drive, random_stage, random_take, road_stage
+from experiments.renderer.stage import Scenery, Stage, Take, drive, photograph, random_stage, random_take, road_stage
 from japols_jax.geometry.homography import Shape, centre, transform_points
 from japols_jax.synthetic import textures
-from japols_jax.synthetic.clips import MaskedClip
-from japols_jax.synthetic.sprites import Patch, Puppet, Wardrobe
+from japols_jax.synthetic.sprites import Patch, Puppet, Skin, Wardrobe
 from japols_jax.synthetic.textures import log_uniform
 
 # The odds of each number of movers.
-_CROWDS = {0: 0.09, 1: 0.46, 2: 0.18, 3: 0.07, 4: 0.04, 6: 0.05, 12: 0.04, 24: 0.04, 48: 0.03}
-_COVERED = 100  # of 255: under half, or a blurred limb and a mover of two pixels would have no mask
+_CROWDS = {0: 0.13, 1: 0.44, 2: 0.16, 3: 0.07, 4: 0.04, 6: 0.05, 12: 0.04, 24: 0.04, 48: 0.03}
+COVERED = 100  # of 255: under half, or a blurred limb and a mover of two pixels would have no mask
 _DRY = (0.0, 0.0)
+_LAPSES = (1, 1, 1, 2, 3, 5)
+
+
+class LayeredClip(NamedTuple):
+    frames: np.ndarray  # (n, h, w, 3) uint8
+    cover: np.ndarray  # (n, h, w) uint8: how much of each pixel shows movers
+    steady: range  # the frames that are no time-lapse
+
+    @property
+    def masks(self) -> np.ndarray:
+        return self.cover > COVERED
+
+
+class _Wardrobe(Wardrobe):
+    """One that also dresses figures in photographs, or whatever looked real would be scenery."""
+
+    def __init__(self, rng: Generator, tones: Sequence[np.ndarray], photos: Sequence[np.ndarray]) -> None:
+        super().__init__(rng, lambda: _paint(rng, tones), photos)
+        self.photographic = rng.choice([0, 0.3, 0.9]) if len(photos) else 0
+        self.prints = []
+        for _ in range(4 * bool(self.photographic)):
+            crops = [photograph(rng, (224, 224), photos) + np.float32(0.02) for _ in range(3)]
+            crop = max(crops, key=lambda crop: crop[::8, ::8].std())
+            mean = np.array(cv2.mean(crop)[:3], np.float32)
+            self.prints.append((mean, crop / mean))
+
+    def skin(self, colour: Sequence[float] | np.ndarray | None = None, contrast: float | None = None) -> Skin:
+        skin = super().skin(colour, contrast)
+        if colour is not None or self.rng.random() >= self.photographic:
+            return skin
+        mean, pattern = self.prints[self.rng.integers(len(self.prints))]
+        return replace(skin, colour=mean if self.rng.random() < 0.6 else skin.colour, pattern=pattern, contrast=1.0)
 
 
 def _paint(rng: Generator, tones: Sequence[np.ndarray]) -> np.ndarray:
@@ -55,7 +88,10 @@ class _Player:
         self, rng: Generator, track: cast.Track, stage: Stage, take: Take, shores: tuple[float, float]
     ) -> None:
         self.track, self.shape = track, stage.shape
-        self.puppet = Puppet(track.body.figure, min(track.body.height, 1.2 * stage.shape[0]))
+        figure, pixels = track.body.figure, min(track.body.height, 1.2 * stage.shape[0])
+        self.model = solids.Model(figure, min(pixels, 160)) if isinstance(figure, solids.Solid) else None
+        self.puppet = None if self.model else Puppet(figure, pixels)
+        self.cameras = track.cameras(stage, take) if self.model else None
         self.frame_from_stand, stand_from_figure = track.project(stage, take)
         self.swims = bool(shores[0] < np.median(track.feet[:, 1]) < shores[1]) and not stage.overhead
         if self.swims and rng.random() < 0.7:  # the others wade
@@ -64,17 +100,20 @@ class _Player:
         self.feet = np.nan_to_num(transform_points(self.frame_from_stand, np.zeros((1, 2)))[:, 0])
         self.velocity = np.gradient(self.feet, axis=0)
         self.passed = 1 + take.parallax[:, 2] * track.feet[:, 2] < 0.2
-        trails = track.moving and rng.random() < (0.45 if self.swims else 0.18)
+        trails = track.moving and rng.random() < (0.45 if self.swims else 0.2)
         self.plume = nuisances.Plume(rng, self.swims) if trails else None
 
     def draw(self, index: int, blur: np.ndarray) -> Patch | None:
         if self.passed[index]:
             return None
         margin = int(min(blur.max(), nuisances.MAX_SMEAR) / 2) + 2
-        patch = self.puppet.draw(self.frame_from_figure[index], self.track.travel[index], self.shape, margin)
+        if self.model:
+            patch = self.model.draw(self.cameras[index], self.shape, margin)
+        else:
+            patch = self.puppet.draw(self.frame_from_figure[index], self.track.travel[index], self.shape, margin)
         if patch is None:
             return None
-        if self.swims:
+        if self.swims and not self.model:
             patch.pixels[max(round(self.feet[index, 1]) - patch.top, 0) :] = 0
         return Patch(nuisances.smeared(patch.pixels, blur), patch.left, patch.top)
 
@@ -84,14 +123,14 @@ class _Set:
 
     def __init__(self, rng: Generator, photos: Sequence[np.ndarray], frames: int, shape: Shape) -> None:
         tones = [textures.colour(rng, 0.08) for _ in range(2)]
-        wardrobe = Wardrobe(rng, lambda: _paint(rng, tones), photos)
-        crowd, wet = rng.choice(list(_CROWDS), p=list(_CROWDS.values())), rng.random() < 0.25
+        wardrobe = _Wardrobe(rng, tones, photos)
+        crowd, wet = rng.choice(list(_CROWDS), p=list(_CROWDS.values())), rng.random() < 0.27
 
         # Nothing tells a followed subject on bare ground from a decoy, and in real footage it is the subject.
         bare = crowd > 0 and rng.random() < 0.12
         member = log_uniform(rng, 0.0001 if rng.random() < 0.5 else 0.08 / crowd, 0.3 / crowd) if crowd > 6 else None
         herd = int(rng.integers(2**31)) if crowd > 3 and rng.random() < 0.6 else None
-        driving = crowd <= 6 and not (wet or bare) and rng.random() < 0.11
+        driving = crowd <= 6 and not (wet or bare) and rng.random() < 0.13
 
         def body(leading: bool) -> cast.Body:
             share = member * log_uniform(rng, 0.4, 2) if member else _share(rng, leading and not driving)
@@ -122,7 +161,8 @@ class _Set:
             tracks += cast.roadside(rng, wardrobe, stage, take)
         elif not deserted:
             tracks += cast.random_props(rng, wardrobe, stage, take)
-            tracks += cast.random_roofs(rng, wardrobe, stage, take) if stage.overhead and rng.random() < 0.6 else []
+            if stage.overhead and rng.random() < 0.75:
+                tracks += cast.seen_from_above(rng, wardrobe, stage, take)
 
         self.players = [_Player(rng, track, stage, take, shores) for track in tracks]
         self.scenery, self.ripples = Scenery(rng, stage, take, tones, photos, bare), None
@@ -134,8 +174,9 @@ class _Set:
         elif not bare and rng.random() < 0.2:
             nuisances.overgrow(rng, self.scenery)
             self.ripples = nuisances.Ripples(rng, water=False)
-        self.sun, self.gloss = nuisances.Sun(rng), rng.uniform(0.25, 1)
-        self.polished = rng.random() < 0.06
+        self.sun, self.mirror = nuisances.Sun(rng), nuisances.Mirror(rng)
+        self.polished = rng.random() < 0.07
+        self.veil = nuisances.Veil(rng) if rng.random() < 0.12 else None
         self.shutter = log_uniform(rng, 0.08, 0.8)
         self.softness = 1 if rng.random() < 0.7 else rng.uniform(1, 2.5)
         self.defocus = 0 if rng.random() < 0.7 else rng.uniform(1, 5)
@@ -158,14 +199,19 @@ class _Set:
                 stand = player.frame_from_stand[index]
                 if not player.swims:
                     if self.polished:
-                        nuisances.reflect(canvas, patch, stand, np.full_like(restless, int(130 * self.gloss)))
-                    self.sun.shade(canvas, patch, stand)
+                        self.mirror.reflect(canvas, patch, stand, np.full_like(restless, 150))
+                    if player.model:
+                        self.sun.shade_solid(canvas, player.model, player.cameras[index])
+                    else:
+                        self.sun.shade(canvas, patch, stand)
                     continue
-                nuisances.reflect(canvas, patch, stand, cv2.convertScaleAbs(restless, alpha=self.gloss))
+                self.mirror.reflect(canvas, patch, stand, restless)
                 if player is self.players[0] and player.track.moving:
                     wake = np.array([*player.feet[index], 1.5 * player.track.body.height])
         if self.ripples:
             self.ripples.stir(canvas, restless, stage_from_frame, index, wake)
+        if self.veil:
+            canvas = self.veil.paint(canvas, stage_from_frame, index)
         canvas = nuisances.smeared(canvas, self._blur(self.sweep[index], float(stage.nearness(0))))
         for player, patch in drawn:
             if player.plume:
@@ -176,21 +222,25 @@ class _Set:
 
 def random_clip(
     seed: int, photos: Sequence[np.ndarray] = (), frames: int = 24, shape: Shape = (240, 426), dull: bool = False
-) -> MaskedClip:
+) -> LayeredClip:
     """A short clip in which the camera, the scenery, the movers and the nuisances are all drawn from `seed`.
 
     The masks hold the visible parts of whatever moves at some time in the clip. They leave out shadows, reflections,
     water, dust, swaying plants, and figures that stand still throughout. `photos` are uint8 RGB images to cut textures
     from. Speeds are in pixels a frame, and suit a `shape` near the default.
-    `dull` clips are often grey, foggy or blurred.
+    `dull` clips are often grey, foggy or blurred. The first and last quarters may be a time-lapse, so that the
+    background is learnt from as far off in time and space as in a long clip.
     """
     if frames < 2 or min(shape) < 32:
         raise ValueError(f"expected at least 2 frames of 32x32 pixels, got {frames} of shape {shape}")
     rng = np.random.default_rng(seed)
-    scene, camcorder = _Set(rng, photos, frames, shape), Camcorder(rng, shape, frames, dull)
-    clip = MaskedClip(np.empty((frames, *shape, 3), np.uint8), np.empty((frames, *shape), bool))
-    for index in range(frames):
-        canvas = scene.canvas(index)
-        clip.frames[index], clip.masks[index] = camcorder.record(canvas, index), canvas[..., 3] > _COVERED
+    lapse, quarter = rng.choice(_LAPSES), frames // 4
+    times = np.cumsum([0] + [lapse] * quarter + [1] * (frames - 1 - 2 * quarter) + [lapse] * quarter)
+    scene, camcorder = _Set(rng, photos, times[-1] + 1, shape), Camcorder(rng, shape, times[-1] + 1, dull)
+    steady = range(frames) if lapse == 1 else range(quarter + 1, frames - quarter - 2)
+    clip = LayeredClip(np.empty((frames, *shape, 3), np.uint8), np.empty((frames, *shape), np.uint8), steady)
+    for index, time in enumerate(times.tolist()):
+        canvas = camcorder.bend(scene.canvas(time), scene.sweep[time])
+        clip.frames[index], clip.cover[index] = camcorder.record(canvas, time), canvas[..., 3]
     camcorder.compress(clip.frames)
     return clip

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from experiments.renderer.solids import Model
 from experiments.renderer.stage import Scenery
 from japols_jax.geometry.homography import Shape, pixel_grid, translation
 from japols_jax.imaging.resampling import resize
@@ -48,25 +49,44 @@ class Sun:
             )
         elif rng.random() < 0.3:  # a low sun from one side
             self.ground_from_stand[0, 1] = rng.uniform(1, 3.5) * rng.choice([-1, 1])
-        self.darkness = rng.uniform(0.55, 0.88) if harsh else rng.uniform(0.2, 0.8) * (rng.random() < 0.85)
+        self.darkness = rng.uniform(0.55, 0.94) if harsh else rng.uniform(0.2, 0.8) * (rng.random() < 0.85)
         self.skylight = rng.uniform(0, 0.12) * np.array([1, 0.5, 0, 0])
         self.softness = log_uniform(rng, 1, 4 if harsh else 12)
+        self.slope = rng.normal(0, log_uniform(rng, 0.15, 1), 2)
+        self.underneath = rng.uniform(0.3, 0.9) * (rng.random() < 0.4)  # where even the sky is hidden
 
     def shade(self, canvas: np.ndarray, patch: Patch, frame_from_stand: np.ndarray) -> None:
         """Darken the canvas with the shadow of a drawn figure."""
-        flatten = frame_from_stand @ self.ground_from_stand @ np.linalg.inv(frame_from_stand)
-        if self.darkness and (shadow := patch.warped(flatten, canvas.shape[:2], int(self.softness))):
+        contact = np.array([[1.05, 0, 0], [0, 0.14, 0.05], [0, 0, 1]])
+        for ground_from_stand, darkness in (self.ground_from_stand, self.darkness), (contact, self.underneath):
+            flatten = frame_from_stand @ ground_from_stand @ np.linalg.inv(frame_from_stand)
+            self._darken(canvas, darkness and patch.warped(flatten, canvas.shape[:2], int(self.softness)), darkness)
+
+    def shade_solid(self, canvas: np.ndarray, model: Model, frame_from_solid: np.ndarray) -> None:
+        for slope, darkness in (self.slope, self.darkness), (np.zeros(2), self.underneath):
+            self._darken(canvas, darkness and model.shadow(frame_from_solid, slope, canvas.shape[:2]), darkness)
+
+    def _darken(self, canvas: np.ndarray, shadow: Patch | None, darkness: float) -> None:
+        if shadow:
             alpha = smeared(cv2.extractChannel(shadow.pixels, 3), np.full(2, self.softness))
-            light = [cv2.convertScaleAbs(alpha, alpha=-self.darkness * (1 + tint), beta=255) for tint in self.skylight]
+            dimming = np.minimum(darkness * (1 + self.skylight), 0.97)
+            light = [cv2.convertScaleAbs(alpha, alpha=-share, beta=255) for share in dimming]
             shadow.of(canvas)[:] = cv2.multiply(shadow.of(canvas), cv2.merge(light), scale=1 / 255)
 
 
-def reflect(canvas: np.ndarray, patch: Patch, frame_from_stand: np.ndarray, gloss: np.ndarray) -> None:
-    """Mirror a drawn figure below its feet, as strongly as the uint8 image `gloss` says."""
-    mirror = frame_from_stand @ np.diag([1, -1, 1]) @ np.linalg.inv(frame_from_stand)
-    if image := patch.warped(mirror, canvas.shape[:2]):
-        dimmed = Patch(cv2.multiply(image.pixels, (0.7, 0.7, 0.7, 1)), image.left, image.top)
-        _faded(dimmed, image.of(gloss)).paste(canvas, moving=False)
+class Mirror:
+    """How water or a wet floor reflects."""
+
+    def __init__(self, rng: Generator) -> None:
+        self.gloss, self.brightness = rng.uniform(0.3, 1), rng.uniform(0.3, 1)
+        self.stretch, self.smear = log_uniform(rng, 0.75, 1.4), log_uniform(rng, 1, 12) * np.array([0.3, 1])
+
+    def reflect(self, canvas: np.ndarray, patch: Patch, frame_from_stand: np.ndarray, wet: np.ndarray) -> None:
+        """Mirror a drawn figure below its feet, as strongly as the uint8 image `wet` says."""
+        mirror = frame_from_stand @ np.diag([1, -self.stretch, 1]) @ np.linalg.inv(frame_from_stand)
+        if image := patch.warped(mirror, canvas.shape[:2], 4):
+            pixels = cv2.multiply(smeared(image.pixels, self.smear), (*[self.brightness] * 3, 1), scale=self.gloss)
+            _faded(Patch(pixels, image.left, image.top), image.of(wet)).paste(canvas, moving=False)
 
 
 def flood(rng: Generator, scenery: Scenery, shores: tuple[float, float]) -> None:
@@ -75,7 +95,7 @@ def flood(rng: Generator, scenery: Scenery, shores: tuple[float, float]) -> None
     shape = canvas.shape[:2]
     tone = rng.choice([(0.25, 0.4, 0.52), (0.2, 0.24, 0.12), (0.06, 0.08, 0.08), (0.2, 0.55, 0.6), (0.45, 0.5, 0.55)])
     clouds = textures.fractal_noise(rng, (shape[0] // 2, shape[1] // 2), 64, 0.6) * log_uniform(rng, 0.3, 10)
-    glare = np.clip(clouds - rng.uniform(-0.3, 2), 0, 1) * rng.uniform(0.15, 1)
+    glare = np.clip(clouds - rng.uniform(-0.5, 1.7), 0, 1) * rng.uniform(0.15, 1)
     water = resize(opaque(textures.blend(tone * rng.uniform(0.7, 1.2), np.array([0.8, 0.83, 0.92]), glare)), shape)
     mirrored = canvas[np.abs(2 * (shores[0] - scenery.rows[0]) - np.arange(shape[0])).astype(int) % shape[0]]
     gloss = rng.uniform(0.05, 0.45)
@@ -118,7 +138,7 @@ class Ripples:
         current = rng.normal(0, (1, 0.3)) * (log_uniform(rng, 0.15, 4) if water else 0.3)
         self.drifts = current + rng.normal(0, (0.7, 0.3), (2, 2)) * log_uniform(rng, 0.2, 2)
         self.churn = log_uniform(rng, 0.05, 0.6)
-        self.push = log_uniform(rng, 0.6, 14) if water else log_uniform(rng, 0.3, 2.5)
+        self.push = log_uniform(rng, 0.6, 24) if water else log_uniform(rng, 0.3, 2.5)
         self.relief = log_uniform(rng, 2, 22) if water else rng.uniform(0, 3)
         self.sparkle = rng.uniform(20, 160) * (water and rng.random() < 0.55)
         self.crest, self.ring = rng.uniform(0.6, 2), log_uniform(rng, 0.25, 0.9)
@@ -155,17 +175,41 @@ class Plume:
     def __init__(self, rng: Generator, foam: bool) -> None:
         tone = np.full(3, 0.93) if foam or rng.random() < 0.4 else np.array([0.78, 0.7, 0.58])
         x, y = np.linspace(0, 1, 48)[None], np.linspace(-1, 1, 24)[:, None]
-        density = np.sin(np.pi * x**2) * np.cos(np.pi / 2 * y) ** 2 * rng.uniform(0.5, 1.8)
+        density = np.sin(np.pi * x**2) * np.cos(np.pi / 2 * y) ** 2 * log_uniform(rng, 0.5, 4)
         density = density.clip(0, 1)
         self.outline = Patch(textures.to_bytes(density[..., None] * (*tone, 1)), 0, 0)
-        length, thickness = rng.uniform(1.5, 4), rng.uniform(0.2, 0.6) if foam else rng.uniform(0.5, 1.4)
-        self.stand_from_outline = np.array(
-            [[length / 48, 0, -length], [0, thickness / 24, -0.7 * thickness], [0, 0, 1]]
+        length, thickness = rng.uniform(1.5, 4), rng.uniform(0.2, 0.6) if foam else log_uniform(rng, 0.5, 2.5)
+        rise = 0 if foam else rng.uniform(0, 0.4)
+        self.stand_from_outline = (
+            placement(rng.uniform(-0.4, 0.6), 0, rise)
+            @ translation(-length, -0.7 * thickness)
+            @ np.diag([length / 48, thickness / 24, 1])
         )
-        billows = textures.fractal_noise(rng, (192, 384), 8 if foam else 32, 0.9 if foam else 0.55)
-        self.billows, self.drift = textures.to_bytes(0.7 + (0.6 if foam else 0.25) * billows), rng.normal(0, 1, 2)
+        billows = textures.fractal_noise(
+            rng, (192, 384), 8 if foam else log_uniform(rng, 16, 90), 0.9 if foam else 0.55
+        )
+        self.billows = textures.to_bytes(rng.uniform(0.65, 0.95) + (0.6 if foam else 0.25) * billows)
+        self.drift = rng.normal(0, log_uniform(rng, 0.5, 4), 2)
 
     def paint(self, canvas: np.ndarray, frame_from_stand: np.ndarray, stage_from_frame: np.ndarray, time: int) -> None:
         if patch := self.outline.warped(frame_from_stand @ self.stand_from_outline, canvas.shape[:2]):
             flow = translation(*(time * self.drift + (192, 96))) @ stage_from_frame @ translation(patch.left, patch.top)
             _faded(patch, _sample(self.billows, flow, patch.pixels.shape[:2])).paste(canvas, moving=False)
+
+
+class Veil:
+    """Smoke, surf or the shadows of clouds, which drift over the scenery and change shape as they go."""
+
+    def __init__(self, rng: Generator) -> None:
+        self.noise = textures.fractal_noise(rng, (384, 384), log_uniform(rng, 30, 200), rng.uniform(0.4, 0.75))
+        self.noise_from_stage = translation(192, 192) @ np.diag([1 / log_uniform(rng, 1, 5), 1, 1])
+        current = rng.normal(0, (1, 0.5)) * log_uniform(rng, 0.3, 5)
+        self.drifts = current + rng.normal(0, log_uniform(rng, 0.2, 2), (2, 2))
+        self.level, self.sharpness = rng.uniform(0, 2), log_uniform(rng, 0.3, 2.5)
+        self.opacity, self.tone = (rng.uniform(0.15, 0.7), 0) if rng.random() < 0.45 else (rng.uniform(0.3, 1), 225)
+
+    def paint(self, canvas: np.ndarray, stage_from_frame: np.ndarray, time: int) -> np.ndarray:
+        flows = (placement(*(time * drift), np.pi * phase) for phase, drift in enumerate(self.drifts))
+        field = sum(_sample(self.noise, self.noise_from_stage @ f @ stage_from_frame, canvas.shape[:2]) for f in flows)
+        cover = np.float32(self.opacity) * (self.sharpness * (field - self.level)).clip(0, 1)
+        return cv2.blendLinear(np.full_like(canvas, (*[self.tone] * 3, 0)), canvas, cover, 1 - cover)

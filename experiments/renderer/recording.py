@@ -59,6 +59,20 @@ class Camcorder:
         # Analogue video leaves a dark strip along some of its edges.
         self.strips = rng.integers(0, 4, 4) * (rng.random(4) < 0.5) * (rng.random() < 0.15)
         self.codec, self.loss = rng.choice(["none", "jpeg", "h264"], p=(0.15, 0.25, 0.6)), rng.random()
+        self.barrel = rng.normal(0, 0.03) * (rng.random() < 0.3)
+        self.readout = rng.uniform(0.2, 1) * (rng.random() < 0.4)
+        self.sharpening = rng.uniform(0.3, 1.2) * (rng.random() < 0.25)
+
+    def bend(self, canvas: np.ndarray, sweep: np.ndarray) -> np.ndarray:
+        """The canvas through a lens that distorts, read row by row while the view moves by `sweep` pixels a frame."""
+        if not (self.barrel or self.readout):
+            return canvas
+        shape = canvas.shape[:2]
+        offsets = pixel_grid(shape) - centre(shape).astype(np.float32)
+        radius = (offsets[..., :1] ** 2 + offsets[..., 1:] ** 2) / np.float32(centre(shape) @ centre(shape))
+        late = offsets[..., 1:] * np.float32(self.readout / shape[0] * sweep.clip(-20, 20))
+        source = pixel_grid(shape) + np.float32(self.barrel) * (radius - 1) * offsets + late
+        return cv2.remap(canvas, source, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
 
     def record(self, canvas: np.ndarray, index: int) -> np.ndarray:
         """The RGB frame of a canvas whose fourth channel marks the movers."""
@@ -77,6 +91,8 @@ class Camcorder:
             frame = resize(
                 resize(frame, [round(side * self.resolution) for side in frame.shape[:2]], antialias=True), frame.shape
             )
+        if self.sharpening:
+            frame = cv2.addWeighted(frame, 1 + self.sharpening, cv2.blur(frame, (3, 3)), -self.sharpening, 0)
         if self.grey:
             frame = cv2.cvtColor(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
         return frame

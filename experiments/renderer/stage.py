@@ -37,6 +37,12 @@ class Stage:
         """Whether the camera looks down so steeply that figures lie along their paths instead of standing."""
         return self.feet - self.horizon > 6 * self.shape[0]
 
+    @property
+    def axes(self) -> np.ndarray:
+        """Columns: unit steps to the right, away along the ground, and up, in (x, y, 1) times depth."""
+        slope = np.hypot(self.horizon, self.focal)
+        return np.array([[slope, 0, 0], [0, self.horizon, -self.focal], [0, 1, self.horizon / self.focal]]) / slope
+
     def nearness(self, row: np.ndarray | float) -> np.ndarray:
         """The nearness of the ground or the backdrop, whichever shows in that row."""
         return (np.maximum(row, self.base) - self.horizon) / (self.feet - self.horizon)
@@ -45,8 +51,8 @@ class Stage:
 def random_stage(rng: Generator, shape: Shape, feet: float) -> Stage:
     """A level view, mostly, and otherwise one from above that has no backdrop in it."""
     height, focal = shape[0], max(shape) * log_uniform(rng, 0.8, 2.5)
-    if rng.random() < 0.25:
-        drop = height * log_uniform(rng, 2, 20)
+    if rng.random() < 0.33:
+        drop = height * log_uniform(rng, 1.7, 20)
         return Stage(shape, focal, feet - drop, feet - 1.6 * height, feet)
     drop = height * log_uniform(rng, 0.2, 1.3)
     return Stage(shape, focal, feet - drop, feet - drop * rng.uniform(0.2, 0.95), feet)
@@ -112,7 +118,8 @@ def random_take(rng: Generator, stage: Stage, frames: int, subject: np.ndarray |
         gaze = log_uniform(rng, 0.3, 20) * _effort(rng, frames)[:, None] * (np.cos(direction), np.sin(direction))
     roll, zoom = np.zeros(frames), np.ones(frames)
     if translates or gaze.any() or rng.random() < 0.6:
-        tremor, sway = log_uniform(rng, 0.05, 4), log_uniform(rng, 0.5, 8)
+        tremor = log_uniform(rng, 0.05, 3) if rng.random() < 0.85 else rng.uniform(2, 9)
+        sway = log_uniform(rng, 0.5, 8)
         hand = np.stack([tremor * wander(rng, frames, 5) + sway * wander(rng, frames, 40) for _ in range(3)], -1)
         gaze, roll = gaze + hand[:, :2], hand[:, 2] / stage.focal
         roll += (rng.random() < 0.15) * rng.normal(0, 0.15 / frames) * _effort(rng, frames)
@@ -129,13 +136,13 @@ def random_take(rng: Generator, stage: Stage, frames: int, subject: np.ndarray |
 
 def drive(rng: Generator, stage: Stage, frames: int) -> Take:
     """A camera that goes straight ahead and shakes a little."""
-    forward = 0.2 - log_uniform(rng, 0.015, 0.11) * np.arange(frames)
+    forward = 0.2 - log_uniform(rng, 0.015, 0.11) * np.sqrt(24 / frames) * (np.arange(frames) - frames // 2 + 8)
     shake = log_uniform(rng, 0.05, 1.5) * np.stack([wander(rng, frames, 8) for _ in range(2)], -1)
     views = [lens(stage.shape, 1) @ translation(*offset) for offset in shake]
     return Take(forward[:, None] * (rng.normal(0, 0.05 * stage.shape[1]), stage.horizon, 1), np.array(views))
 
 
-def _photograph(rng: Generator, shape: Shape, photos: Sequence[np.ndarray]) -> np.ndarray:
+def photograph(rng: Generator, shape: Shape, photos: Sequence[np.ndarray]) -> np.ndarray:
     """Part of a photograph, upright and in its own colours, so that real things are seen to stand still."""
     photo = photos[int(rng.integers(len(photos)))]
     scale = min(max(np.divide(shape, photo.shape[:2])) * rng.uniform(1, 1.8), 1.3)
@@ -154,7 +161,7 @@ def _patchwork(rng: Generator, shape: Shape, base: np.ndarray, photos: Sequence[
         return textures.plain(rng, size, tone) if rng.random() < bare else textures.texture(rng, size, photos, tone)
 
     if len(photos) and rng.random() > 0.7 + bare / 2:
-        return _photograph(rng, shape, photos)
+        return photograph(rng, shape, photos)
     image = surface(shape, base)
     for _ in range(rng.integers(5) if bare < 1 else 0):
         height = int(shape[0] * rng.uniform(0.05, 0.5)) + 2

@@ -110,6 +110,8 @@ def colour_log_likelihood_ratio(colour: list[Array], foreground: Array, inside: 
     luma, red, blue = (jnp.clip(4 * plane + _BINS / 2, 0, _BINS - 1).astype(np.int32) for plane in colour)
     bins = unfused((luma * _BINS + red) * _BINS + blue)
     weights = jnp.tile(jnp.concatenate([foreground**2, (1 - foreground) ** 2], -1) * inside, 2).reshape(-1, 2)
+    # Multiples of 1/256 add up exactly, so the order in which a GPU's threads add them does not matter.
+    weights = jnp.round(256 * weights) / 256
     counts = jnp.zeros((_BINS**3, 2), np.float32)
     counts = counts.at[bins[..., 5::5][..., :2].ravel()].add(
         weights, mode="promise_in_bounds", wrap_negative_indices=False

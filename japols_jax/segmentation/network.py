@@ -54,10 +54,13 @@ def _unfolded(x: Array) -> Array:
 
 
 def cell_logits(weights: Weights, evidence: Evidence) -> Array:
-    """(n, h, w, 16): the foreground logits of each cell's pixels, for a batch of frames."""
+    """(n, h, w, 16): the foreground logits of each cell's pixels, for a batch of frames.
+
+    For dropout, `weights` may hold a factor on a layer's inputs, under its name with "_kept".
+    """
 
     def layer(name: str, x: Array) -> Array:
-        matrix = weights[name]
+        matrix, x = weights[name], x * weights.get(f"{name}_kept", 1)
         linear = x @ matrix if len(matrix) == x.shape[-1] else convolve(x, matrix.reshape(3, 3, x.shape[-1], -1))
         return linear + weights[f"{name}_bias"]
 

@@ -136,7 +136,7 @@ def _bake(piece: Piece, pixels: float) -> tuple[np.ndarray, np.ndarray]:
         cv2.fillPoly(fine, [transform_points(fine_from_piece, outline).round().astype(np.int32)], 255)
     alpha = cv2.resize(fine, shape[::-1], interpolation=cv2.INTER_AREA).astype(np.float32)
 
-    skin, side = piece.skin, int(np.clip(pixels, 8, _PATTERN_SIDE))
+    skin, side = piece.skin, int(np.clip(pixels, 8, len(piece.skin.pattern)))
     tint = np.c_[np.diag(skin.contrast * skin.colour), (1 - skin.contrast) * skin.colour]
     tile = cv2.transform(resize(skin.pattern, (side, side)), tint)
     surface = cv2.copyMakeBorder(tile, 0, max(shape[0] - side, 0), 0, max(shape[1] - side, 0), cv2.BORDER_REFLECT)
