@@ -17,8 +17,8 @@ def standing(smalls: np.ndarray, sure: np.ndarray, times: np.ndarray) -> np.ndar
 
     `sure` is where motion takes a sample for background, and `times` are the samples' rising frame numbers.
     """
-    found, (rows, columns) = np.zeros_like(sure), np.indices(sure.shape[1:], sparse=True)
-    first, last = (smalls[ends, rows, columns] for ends in (sure.argmax(0), len(sure) - 1 - sure[::-1].argmax(0)))
+    found, cells = np.zeros_like(sure), np.indices(sure.shape[1:])
+    first, last = (smalls[ends, *cells] for ends in (sure.argmax(0), len(sure) - 1 - sure[::-1].argmax(0)))
     changed = (_distance(first, last) > UNLIKE) & sure.any(0)
     changed = cv2.morphologyEx(cv2.morphologyEx(changed.view(np.uint8), cv2.MORPH_CLOSE, None), cv2.MORPH_OPEN, None)
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(changed)
