@@ -33,6 +33,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "no SE-Sync": {"alignment.start": "tracker"},
     "no joint alignment": {"alignment.jointly": False},
     "no refinement": {"alignment.refine": False},
+    "no interpolation": {"foreground.interpolate": False},
     "no smoothing": {"foreground.smoothing": 0},
     "no edge snapping": {"foreground.snap_edges": False},
 }

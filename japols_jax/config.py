@@ -171,6 +171,8 @@ class ForegroundConfig(_Checked):
     """Use disagreement with the background model as evidence."""
     smoothing: int = _within(1, 0, 8)
     """Average the logits along the flow over this many frames each way."""
+    interpolate: bool = True
+    """While everything moves slowly, `run` gives every other frame the logits of its neighbours, along the flow."""
     snap_edges: bool = True
     """Fit the outline to the edges of the input-sized frame."""
     small_movers: bool = True
@@ -226,6 +228,12 @@ class Config(_Checked):
         """Whether finding the masks takes more of a frame than its working size."""
         return self.foreground.snap_edges or self.foreground.small_movers or self.pretrained.any
 
+    @property
+    def interpolates(self) -> bool:
+        """Whether frames may be interpolated. A threshold and a single chart need each frame's own fit."""
+        own = self.foreground
+        return own.interpolate and own.method == "network" and own.stride == 1 and not self.atlas.single_chart
+
 
 PAPER_POLS = PolsConfig(
     domain=(250, 420),
@@ -242,7 +250,9 @@ PAPER_POLS = PolsConfig(
 
 PRESETS = {
     "default": Config(),
-    "best": Config(foreground=ForegroundConfig(smoothing=0), pretrained=PretrainedConfig(dinov2=True, sam=True)),
+    "best": Config(
+        foreground=ForegroundConfig(smoothing=0, interpolate=False), pretrained=PretrainedConfig(dinov2=True, sam=True)
+    ),
     "fast": Config(
         lines=120,
         alignment=AlignmentConfig(start="tracker", jointly=False, refine=False),

@@ -25,6 +25,7 @@ from japols_jax.config import Config, ForegroundConfig, check_learnable
 from japols_jax.geometry.projections import Projection
 from japols_jax.imaging.views import Frames, Replay, View, blank_views, views
 from japols_jax.model import Atlas, Model
+from japols_jax.motion.features import MotionFeatures
 from japols_jax.motion.measuring import measure_motion, recall_motion
 from japols_jax.progress import Progress, silent
 from japols_jax.rendering.panorama import panorama, placed_by
@@ -41,6 +42,7 @@ from japols_jax.segmentation.network import Weights, shipped_weights
 from japols_jax.segmentation.objects.sharing import all_foregrounds
 from japols_jax.segmentation.objects.stage import Choice, set_aside, track_clip, track_stream, with_objects
 from japols_jax.segmentation.segmenting import Segmented, as_frame, complete_mover, finish_sample, has_large_mover
+from japols_jax.segmentation.temporal import interpolate
 from japols_jax.separations import Backgrounds, composite
 from japols_jax.streams import Store, Stored, deferred
 from japols_jax.tracking.poses import FramePose, Tracked
@@ -83,9 +85,12 @@ def run(
     learnt = learn(track(ahead(first) if config.foreground.stride > 1 else first), config, weights, progress, masks)
     model, count = learnt.model, len(learnt.poses)
 
+    def segment(moving: Iterable[MotionFeatures]) -> Iterator[Segmented]:
+        return segment_frames(moving, model.atlas, weights, model.overlay, config, remembered=learnt.segmented)
+
     def remaining_passes(placed: Iterable[Tracked], motion: list[Stored] | None) -> Iterator[Separation]:
         moving = recall_motion(placed, motion, config.foreground, in_parallel)
-        segmented = segment_frames(moving, model.atlas, weights, model.overlay, config, remembered=learnt.segmented)
+        segmented = interpolate(segment, moving, model.overlay, config, learnt.segmented)
         masked = make_masks(refine(segmented), config.foreground, in_parallel)
         masked = masked if masks is None else in_parallel(partial(with_given_mask, masks=masks), masked)
         last = read("compositing") if pictures or backgrounds else blank_views(count, model.size, model.shape)
@@ -99,7 +104,7 @@ def run(
     placed = (Tracked(view, pose) for view, pose in zip(second, learnt.poses, strict=True))
     if split:
         motion, reach = learnt.survey.motion, REACH if backgrounds is True else 0
-        reach += refining_reach
+        reach += refining_reach + config.interpolates
         return model, cluster.own_block(remaining_passes, placed, motion, learnt.poses, config.foreground, reach)
     return model, deferred(lambda: remaining_passes(placed, learnt.survey.motion))
 

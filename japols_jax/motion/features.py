@@ -7,8 +7,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from japols_jax.geometry.homography import CELL, pixel_grid, rescaled
+from japols_jax.geometry.homography import CELL, length, pixel_grid, rescaled
 from japols_jax.tracking.poses import Tracked, linked, other_from_frame
+
+FAR = 2
+"""Flow is measured one frame back, for fast movers, and this many frames on, for slow ones."""
 
 # The channels of a frame's motion features. All are int8, with 127 standing for 1.
 # A pair holds the measure against the near neighbour in time, then against the far one.
@@ -53,6 +56,15 @@ _CELLS_A_FRAME = np.sinh(np.arange(256).astype(np.int8) * np.float32(5.8 / 127))
 def moving_share(channels: Any) -> Any:
     """float32 on the coarse grid, from 0 to 1: how surely a cell moves. It takes NumPy and JAX arrays alike."""
     return (channels[..., CARRIED_FORWARDS].astype(np.float32) + channels[..., CARRIED_BACKWARDS]) / 254
+
+
+def mover_speed(channels: np.ndarray) -> float:
+    """The mean speed of what moves, in pixels a frame, by whichever flow gives more. It is 0 if nothing does."""
+    shares = moving_share(channels)
+    moving = shares > 0.3
+    cells = channels[moving].view(np.uint8)
+    near, far = (length(_CELLS_A_FRAME[cells[:, flow].T]) for flow in (NEAR_FLOW, FAR_FLOW))
+    return float(CELL * np.maximum(near, far / FAR) @ shares[moving] / (shares[moving].sum() + 1))
 
 
 def positions_in(other: Tracked, frame: MotionFeatures) -> np.ndarray | None:

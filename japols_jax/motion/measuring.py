@@ -13,13 +13,11 @@ from japols_jax.imaging.flow import optical_flow
 from japols_jax.imaging.resampling import displaced, remap, resample, resize
 from japols_jax.imaging.robust import geman_mcclure, median
 from japols_jax.motion import features
-from japols_jax.motion.features import MotionFeatures, positions_in, squash
+from japols_jax.motion.features import FAR, MotionFeatures, positions_in, squash
 from japols_jax.motion.parallax import epipolar_components
 from japols_jax.streams import Map, Stored, windows
 from japols_jax.tracking.poses import Tracked, linked, other_from_frame
 
-FAR = 2
-"""Flow is measured one frame back, for fast movers, and this many frames on, for slow ones."""
 CARRY = 5
 """Evidence is carried back from this many frames."""
 SMALL, FEWEST_TO_HALVE = 170, 100

@@ -11,27 +11,24 @@ import numpy as np
 
 from japols_jax.config import ForegroundConfig
 from japols_jax.geometry.boxes import cover, grown
-from japols_jax.geometry.homography import CELL, pixel_grid, resizing, translation
+from japols_jax.geometry.homography import resizing, translation
 from japols_jax.imaging.flow import optical_flow
 from japols_jax.imaging.guided import guided_upsample
 from japols_jax.imaging.resampling import displaced, remap, resample, resize
 from japols_jax.imaging.views import View
-from japols_jax.motion.features import positions_in
 from japols_jax.results import TrackedObject
 from japols_jax.segmentation.segmenting import Segmented
 from japols_jax.segmentation.small_movers import small_movers
+from japols_jax.segmentation.temporal import smooth_over_time
 from japols_jax.streams import Map, windows
 from japols_jax.tracking.poses import FramePose, Tracked, linked, other_from_frame
 
-SAME_PIXEL = 5.0
-"""The difference in grey levels at which a neighbouring frame's pixel has half the weight."""
 FLAT = 50.0
 """The colour variance below which a neighbourhood has no edge to follow."""
 CONFIRMED = 2.0
 """The logit of a small mover."""
 _SPARE = 60_000
 """Input pixels that take about as long to outline as one more box."""
-_SIMILARITY = (1 / (1 + (np.arange(256) / SAME_PIXEL) ** 2)).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -83,7 +80,8 @@ def _with_small_movers(frame: Masked, own: Segmented, neighbours: list[Segmented
     if frame.logits is None or config.bias <= -CONFIRMED:
         return frame
     logits, scales = frame.logits.copy(), np.divide(frame.logits.shape, frame.mask.shape)
-    for box, mask in small_movers(own, logits > -config.bias, [other.frame.tracked for other in neighbours]):
+    # Fitting the outline can erase a spot that the network has only just found.
+    for box, mask in small_movers(own, logits > 1 - config.bias, [other.frame.tracked for other in neighbours]):
         frame.mask[box] |= mask
         cells = (slice(int(span.start * s), math.ceil(span.stop * s)) for span, s in zip(box, scales, strict=True))
         logits[tuple(cells)] = CONFIRMED
@@ -120,19 +118,3 @@ def propagate(source: Segmented, frame: Tracked) -> np.ndarray | None:
     matrix = other_from_frame(other.pose, frame.pose)
     flow = optical_flow(grey, resample(other.view.grey, matrix, grey.shape), 1)
     return remap(resample(source.logits, matrix, grey.shape), displaced(flow, grey.shape))
-
-
-def smooth_over_time(own: Segmented, neighbours: list[Segmented]) -> np.ndarray | None:
-    """Average the logits along the flow, wherever the flow really leads to the same pixel."""
-    if own.logits is None or not neighbours:
-        return own.logits
-    total, weights, grey = own.logits.copy(), np.ones_like(own.logits), own.frame.tracked.view.grey
-    for other in neighbours:
-        cells = positions_in(other.frame.tracked, own.frame)
-        if cells is not None and other.logits is not None:
-            positions = displaced((cells - pixel_grid(cells.shape[:2])) * CELL, grey.shape)
-            unlike = cv2.absdiff(remap(other.frame.tracked.view.grey, positions, cv2.INTER_NEAREST), grey)
-            weight = cv2.LUT(cv2.blur(unlike, (3, 3)), _SIMILARITY)
-            cv2.accumulateProduct(weight, remap(other.logits, positions, cv2.INTER_NEAREST), total)
-            weights += weight
-    return total / weights

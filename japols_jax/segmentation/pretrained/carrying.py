@@ -9,9 +9,9 @@ import numpy as np
 from japols_jax.geometry.homography import inside
 from japols_jax.imaging.flow import optical_flow
 from japols_jax.imaging.resampling import displaced, remap
-from japols_jax.segmentation.masks import SAME_PIXEL
 from japols_jax.segmentation.pretrained.objectness import TOKENS
 from japols_jax.segmentation.step import CERTAIN
+from japols_jax.segmentation.temporal import SAME_PIXEL
 
 OWN_KEYFRAME = 3.0
 """The weight of a keyframe's own result, where each neighbour has up to 1."""

@@ -15,7 +15,6 @@ import numpy as np
 
 from japols_jax.config import Config, PretrainedConfig
 from japols_jax.imaging.resampling import resize
-from japols_jax.segmentation.masks import smooth_over_time
 from japols_jax.segmentation.pretrained import networks
 from japols_jax.segmentation.pretrained.carrying import Logits, carry
 from japols_jax.segmentation.pretrained.objectness import (
@@ -29,6 +28,7 @@ from japols_jax.segmentation.pretrained.objectness import (
 from japols_jax.segmentation.pretrained.outlines import Sam, outline
 from japols_jax.segmentation.segmenting import Segmented
 from japols_jax.segmentation.step import CERTAIN
+from japols_jax.segmentation.temporal import smooth_over_time
 from japols_jax.streams import Map, windows
 from japols_jax.tracking.poses import Tracked, linked
 
