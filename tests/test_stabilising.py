@@ -86,6 +86,15 @@ def test_lock_holds_the_chosen_frames_view():
     assert inside(transform_points(views, corners(SHAPE)), SHAPE, margin=-0.5).all()
 
 
+def test_a_view_between_the_pixels_keeps_the_pictures_detail():
+    def waves(shift):
+        x = np.arange(SHAPE[1]) + shift
+        return np.broadcast_to(np.rint(128 + 100 * np.sin(x)).astype(np.uint8)[:, None], (*SHAPE, 3))
+
+    view = np.array([[1, 0, 0.25], [0, 1, 0], [0, 0, 1]])
+    assert np.abs(steadied(waves(0).copy(), view) - waves(0.25).astype(int))[:, 2:-2].max() <= 4  # bilinear: 9
+
+
 def test_a_locked_view_is_black_where_the_camera_looks_away():
     white = np.full((*SHAPE, 3), 255, np.uint8)
     lit = [steadied(white, view).mean() / 255 for view in steady_views(camera(7, 180, 0), SHAPE, 25, lock=0)]

@@ -25,6 +25,9 @@ def guided_upsample(
         (mean(plane * values) - level * mean_value) / variance for plane, level in zip(planes, levels, strict=True)
     ]
     offset = mean_value - sum(slope * (level + 128) for slope, level in zip(slopes, levels, strict=True))
-    fitted = resample(mean(cv2.merge([*slopes, offset])), np.linalg.inv(full_from_guide), full.shape[:2])
-    terms = cv2.multiply(fitted, cv2.cvtColor(full, cv2.COLOR_RGB2RGBA), dtype=cv2.CV_32F)
-    return (terms.reshape(-1, 4) @ np.array([1, 1, 1, 1 / 255], np.float32)).reshape(full.shape[:2])
+    guide_from_full = np.linalg.inv(full_from_guide)
+    fitted = (resample(mean(plane), guide_from_full, full.shape[:2]) for plane in (offset, *slopes))
+    result = next(fitted)
+    for slope, plane in zip(fitted, cv2.split(full), strict=True):
+        cv2.accumulateProduct(slope, plane.astype(np.float32), result)
+    return result

@@ -151,7 +151,7 @@ def _write_manifest(out: Path, names: set[str]) -> None:
 
 
 def _names(folder: Path, pattern: str) -> set[str]:
-    return {path.relative_to(folder).as_posix() for path in folder.glob(pattern) if path.is_file()}
+    return {"/".join(path.parts[len(folder.parts) :]) for path in folder.glob(pattern) if path.is_file()}
 
 
 def _protect_others(out: Path, names: set[str], ours: set[str]) -> None:

@@ -72,7 +72,8 @@ def positions_in(other: Tracked, frame: MotionFeatures) -> np.ndarray | None:
     if not linked(other.pose, frame.tracked.pose):
         return None
     coarse, gap = frame.channels.shape[:2], other.view.index - frame.tracked.view.index
-    moved = pixel_grid(coarse) + cv2.LUT(frame.channels[..., NEAR_FLOW].view(np.uint8), _CELLS_A_FRAME * gap)
+    flow = frame.channels[..., NEAR_FLOW].view(np.uint16).copy().view(np.uint8)  # a pair at a time is quicker
+    moved = pixel_grid(coarse) + cv2.LUT(flow, _CELLS_A_FRAME * gap)
     return cv2.perspectiveTransform(
         moved, rescaled(other_from_frame(other.pose, frame.tracked.pose), other.view.shape, coarse)
     )

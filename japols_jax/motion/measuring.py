@@ -125,7 +125,7 @@ def _compare(
     if cv2.countNonZero(seen) > 0.05 * seen.size:
         grey, aligned = (resize(image, (len(grey) // shrink, grey.shape[1] // shrink)) for image in (grey, aligned))
         dense = optical_flow(grey, aligned, scale)
-        flow = np.array(cv2.split(resize(dense, coarse))) * shrink
+        flow = np.array(cv2.split(cv2.resize(dense, coarse[::-1]))) * shrink
         flow = _less_trend(flow, measured) * (measured * np.sign(np.float32(gap)))
         camera = np.array(cv2.split(moved - pixel_grid(coarse))) * (CELL / gap)
         distance, speed = length(flow), length(camera)

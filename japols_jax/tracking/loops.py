@@ -14,15 +14,18 @@ from japols_jax.geometry.homography import (
     transform_points,
     unit_from_pixel,
 )
-from japols_jax.imaging.features import homography_from_matches, match
+from japols_jax.imaging.features import homography_from_matches, match_exactly
 from japols_jax.imaging.views import View
 from japols_jax.streams import Store, Stored
 from japols_jax.tracking.frames import Frame
-from japols_jax.tracking.registration import SURE, Registration, best_shift, register
+from japols_jax.tracking.keyframe import apart
+from japols_jax.tracking.registration import NEAR_MISS, SURE, Registration, best_shift, register
 
 RETURN_OVERLAP = 0.35
 SHORTEST_LOOP = 3
 """Keyframes fewer than this apart are joined well enough by the chain."""
+ABOVE_CHANCE, TIED = 0.08, 0.6 * SURE
+"""Inlier ratios: one that only the right place reaches, and one that ties two keyframes."""
 RETRY = 40
 MOST_TRIED = 6
 MOST_DENSE = 120
@@ -101,14 +104,23 @@ class KeyframeGraph:
 
 def _measure(old: Frame, frame: Frame, predicted: np.ndarray) -> Registration | None:
     """Register a frame to an old keyframe from the prediction or, where that has drifted too far, from scratch."""
+    found = register(old.anchor, frame.normalised, predicted)
+    if found and found.inlier_ratio > TIED:
+        return found
+    # The scene has changed, but the prediction holds: a search would end at the same place, with as few inliers.
+    if (
+        found
+        and found.inlier_ratio > ABOVE_CHANCE
+        and apart(found.anchor_from_frame, predicted, old.view.shape) < NEAR_MISS
+    ):
+        return None
 
     def guesses() -> Iterator[np.ndarray | None]:
-        yield predicted
         yield best_shift(old.view.grey, frame.view.grey)[0]
-        yield homography_from_matches(*match(frame.features, old.features))
+        yield homography_from_matches(*match_exactly(frame.features, old.features))
 
     attempts = (register(old.anchor, frame.normalised, guess) for guess in guesses() if guess is not None)
-    return next((found for found in attempts if found and found.inlier_ratio > 0.6 * SURE), None)
+    return next((found for found in attempts if found and found.inlier_ratio > TIED), None)
 
 
 def adjust(poses: np.ndarray, edges: list[Edge], shape: Shape) -> np.ndarray:
