@@ -14,6 +14,8 @@ from japols_jax.imaging.membrane import interpolate
 from japols_jax.imaging.views import views
 from japols_jax.model import Atlas, Model, Sample
 from japols_jax.rendering import removal
+from japols_jax.rendering.background_flow import fine_flow, rough_flow
+from japols_jax.rendering.holes import grid_of, on_grid
 from japols_jax.rendering.matting import matte
 from japols_jax.rendering.removal import Remover
 from japols_jax.results import TrackedObject
@@ -70,7 +72,7 @@ def plates_of(frames):
 
 
 def psnr(found, truth, where):
-    return 10 * np.log10(255**2 / np.mean((np.array(found, float) - truth)[np.array(where)] ** 2))
+    return 10 * np.log10(255**2 / (np.mean((np.array(found, float) - truth)[np.array(where)] ** 2) + 1e-6))
 
 
 def test_a_membrane_spans_a_gap_between_its_sides():
@@ -89,6 +91,40 @@ def test_the_fill_follows_parallax_and_takes_the_shadow():
     assert psnr(plates, truth, masks) > 35 and psnr(plates, truth, shadows) > 33
     far = ~ndimage.binary_dilation(np.array(masks) | shadows, np.ones((1, 45, 45)))
     np.testing.assert_array_equal(plates[far], np.array(frames)[far])
+
+
+def test_the_flow_spans_a_hidden_gap_and_takes_an_edge_at_its_word():
+    """Upright stripes show only sideways motion, and offer a general flow no corner."""
+    shifts = 1.5 * Y / SHAPE[0]
+    stripes = [128 + 60 * np.sin((X - moved) / 5) + 30 * np.sin((X - moved) / 2.3) for moved in (0, shifts - 1)]
+    bodies = box(100, 30, 30, 60), box(108, 30, 30, 60)
+    frames = [one.tracked for one in stream(map(shot, (np.dstack([one] * 3) for one in stripes), bodies), bodies)]
+    hidden = [on_grid(body, grid_of(SHAPE)) for body in bodies]
+    flow = fine_flow(frames, hidden, rough_flow(frames, hidden), 0).forwards
+    assert np.abs(2 * flow[..., 0] - (shifts - 1)[1::2, ::2])[4:-4, 4:-4].max() < 0.15
+
+
+def test_a_leg_that_the_mask_missed_goes_too():
+    truth = [ground(index) for index in range(FRAMES)]
+    masks = [box(20 + 9 * index, 10, 16, 30) for index in range(FRAMES)]
+    legs = [box(36 + 9 * index, 32, 30, 8) for index in range(FRAMES)]
+    frames = [shot(plate, mask | leg) for plate, mask, leg in zip(truth, masks, legs, strict=True)]
+    assert psnr(plates_of(stream(frames, masks)), truth, legs) > 33
+
+
+def test_a_shadow_still_goes_while_its_object_jumps():
+    truth, shadows = [ground(index) for index in range(FRAMES)], [shadow_of(20 + 8 * index) for index in range(FRAMES)]
+    truth = [140 + (plate - 140) / 3 for plate in truth]
+    masks = [box(20 + 8 * index, 4 if index in (9, 10) else 30) for index in range(FRAMES)]
+    assert psnr(plates_of(stream(list(map(shot, truth, masks, shadows)), masks)), truth, shadows) > 33
+
+
+def test_scenery_that_was_taken_for_a_mover_keeps_no_shadow():
+    truth = [ground(index) for index in range(FRAMES)]
+    masks, shadows = ([shape(20 + 8 * index) for index in range(FRAMES)] for shape in (box, shadow_of))
+    poles = [box(150 - index, 0, 10, 120) for index in range(FRAMES)]
+    found = stream(list(map(shot, truth, masks, shadows)), np.array(masks) | poles)
+    assert psnr(plates_of(with_given_mask(frame, masks) for frame in found), truth, shadows) > 33
 
 
 def test_a_reflection_goes_too():
@@ -171,7 +207,7 @@ def test_plates_come_after_a_bounded_delay(monkeypatch):
     read, frame = [], shot(ground(0), box(50))
     frames = (read.append(index) or frame for index in range(60))
     for done, _ in enumerate(remover().along_flow(stream(frames, np.zeros((60, *SHAPE), bool)))):
-        assert len(read) - done <= 3 * removal.LEAST_REACH + 3
+        assert len(read) - done <= 4 * removal.LEAST_REACH
 
 
 @pytest.mark.parametrize("blur", [1, 9])

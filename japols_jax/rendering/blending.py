@@ -2,8 +2,9 @@
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from japols_jax.geometry.homography import coarse_shape
+from japols_jax.geometry.homography import Shape, coarse_shape
 from japols_jax.imaging.membrane import interpolate
 from japols_jax.imaging.resampling import resize
 from japols_jax.rendering.holes import Plate, Region, shows, widened
@@ -13,63 +14,69 @@ RING = 2
 ALIKE = 10.0
 """The difference in grey levels at which a cell counts half in levelling."""
 _FEWEST_PIXELS, _MOST_PIXELS = 200, 3000
-_DIRECTIONS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])
-_SECOND_DIFFERENCE = np.outer([1, -2, 1], [1, -2, 1]).astype(np.float32) / 6
-"""It leaves the deviation of white noise as it is, and takes out most of a picture (Immerkær, 1996)."""
-
-
-def levelling(own: np.ndarray, other: np.ndarray, shared: np.ndarray) -> np.ndarray:
-    """Smooth float32 offsets that bring the cells `other` to the colours of `own`, judged where they are `shared`."""
-    difference, coarse = cv2.subtract(own, other, dtype=cv2.CV_32F), coarse_shape(shared.shape, 4)
-    weights = shared / (1 + (difference[..., 1] / ALIKE) ** 2)
-    sums, weights = resize(difference * weights[..., None], coarse), resize(weights, coarse)
-    return resize(interpolate(sums / (weights[..., None] + 1e-6), weights, 0.15), shared.shape)
+_TAPS = np.eye(25, dtype=np.float32)
+_TERMS = np.vstack([_TAPS[:12] + _TAPS[:12:-1] - 2 * _TAPS[12], _TAPS[13] - _TAPS[11], _TAPS[17] - _TAPS[7]])
+"""What a 5x5 kernel may add to a pixel: second differences, which blur or sharpen, and two first ones, which shift."""
 
 
 def levelled(plate: Plate, region: Region, patch: np.ndarray, painted: np.ndarray) -> np.ndarray:
     """A `patch` of the region's pixels, levelled to the plate on those of its `painted` cells that are clear there."""
-    own = plate.cells[region.cells]
-    shared = cv2.erode(painted, None) * shows(own)
-    offsets = levelling(own[..., :3], region.reduced(patch), shared)
-    return cv2.add(patch, region.enlarged(offsets), dtype=cv2.CV_8U)
+    own, coarse = plate.cells[region.cells], coarse_shape(painted.shape, 4)
+    difference = cv2.subtract(own[..., :3], region.reduced(patch), dtype=cv2.CV_32F)
+    weights = cv2.erode(painted, None) * shows(own) / (1 + (difference[..., 1] / ALIKE) ** 2)
+    sums, weights = resize(difference * weights[..., None], coarse), resize(weights, coarse)
+    offsets = resize(interpolate(sums / (weights[..., None] + 1e-6), weights, 0.15), painted.shape)
+    return cv2.addWeighted(patch, 1, region.enlarged(cv2.convertScaleAbs(offsets.clip(-128), beta=128)), 1, -128)
 
 
 def matched(plate: Plate, region: Region, patch: np.ndarray, painted: np.ndarray) -> np.ndarray:
     """The patch with the frame's blur and grain, which are measured where both show the background."""
-    frame, clear = plate.full[region.pixels], shows(plate.cells[region.cells])
-    shared = painted & clear & (1 - plate.hole[region.cells])
-    ring = np.flatnonzero(region.enlarged(shared * 255)[1:-1, 1:-1] == 255)
+    frame, clear, hole = plate.full[region.pixels], shows(plate.cells[region.cells]), plate.hole[region.cells]
+    ring = np.flatnonzero(region.enlarged((painted & clear & (1 - hole)) * 255)[2:-2, 2:-2] == 255)
     if len(ring) < _FEWEST_PIXELS:
         return patch
-    rows, columns = np.divmod(ring[:: 1 + len(ring) // _MOST_PIXELS], patch.shape[1] - 2)
-    own, other = (
-        np.array([[image[rows + y, columns + x, 1] for x in range(3)] for y in range(3)], np.float32)
-        for image in (frame, patch)
-    )
-    # The symmetric 3x3 kernel that brings the patch nearest to the frame. It blurs or sharpens along four directions.
-    bends = np.array([other[1 + y, 1 + x] + other[1 - y, 1 - x] - 2 * other[1, 1] for y, x in _DIRECTIONS])
-    amounts = np.linalg.solve(bends @ bends.T + 4 * len(rows) * np.eye(4), bends @ (own[1, 1] - other[1, 1]))
-    kernel = np.zeros((3, 3), np.float32)
-    kernel[tuple(1 + _DIRECTIONS.T)] = kernel[tuple(1 - _DIRECTIONS.T)] = amounts.clip(-0.25, 0.25)
-    kernel[1, 1] = 1 - kernel.sum()
-    patch = cv2.filter2D(patch, -1, kernel)
+    rows, columns = np.divmod(ring[:: 1 + len(ring) // _MOST_PIXELS], patch.shape[1] - 4)
+    own = frame[rows + 2, columns + 2, 1].astype(np.float32)
+    around = sliding_window_view(patch[..., 1], (5, 5))[rows, columns].reshape(-1, 25).astype(np.float32)
+    # The kernel that brings the patch nearest to the frame.
+    terms = _TERMS @ around.T
+    amounts = np.linalg.solve(terms @ terms.T + 4 * len(rows) * np.eye(len(terms)), terms @ (own - around[:, 12]))
+    patch = cv2.filter2D(patch, -1, (_TAPS[12] + amounts @ _TERMS).reshape(5, 5))
 
-    wanted, present = _grain(frame, clear), _grain(patch, cv2.erode(painted, None))
-    # The whole frame has plainer parts than the region, in which less texture passes for grain.
-    missing = wanted > present and min(np.sqrt(wanted**2 - present**2), 0.75 * _grain(plate.full, shows(plate.cells)))
-    if missing < 0.3:
+    # Grain is missed only where the patch has less fine detail than the frame has anywhere.
+    missing = np.sqrt(np.maximum(_grain(frame, clear) ** 2 - _fine_detail(patch, hole.shape) ** 2, 0)) * (
+        hole & painted
+    )
+    if missing.max() < 1:
         return patch
+    # The whole frame has plainer parts than the region, in which less texture passes for grain.
+    deviations = region.enlarged(np.minimum(missing, _grain(plate.full, shows(plate.cells))))
+    grainy, grain = deviations > 0.3, np.zeros_like(deviations)
     # Seeded by the frame, so that the grain is fresh in each and the same in every run.
-    grain = np.random.default_rng(int(own.sum())).standard_normal(patch.shape[:2], np.float32) * np.float32(missing)
-    return cv2.add(patch, cv2.merge([grain] * 3), dtype=cv2.CV_8U)
+    grain[grainy] = np.random.default_rng(int(own.sum())).normal(0, deviations[grainy])
+    return cv2.add(patch, cv2.merge([np.rint(grain).astype(np.int8)] * 3), dtype=cv2.CV_8U)
+
+
+def sharpness(image: np.ndarray) -> float:
+    """How much of the finest detail an image has. Blur lowers it, and so does the compression of a B-frame."""
+    return cv2.norm(_second_difference(image), cv2.NORM_L1)
+
+
+def _second_difference(image: np.ndarray) -> np.ndarray:
+    """It takes out most of a picture, and has a mean size of 4.8 deviations of white noise (Immerkær, 1996)."""
+    return cv2.Sobel(cv2.extractChannel(image, 1), cv2.CV_16S, 2, 2)
+
+
+def _fine_detail(image: np.ndarray, grid: Shape) -> np.ndarray:
+    """On each cell, about the deviation of the noise that would give as much, in grey levels."""
+    return cv2.boxFilter(resize(cv2.convertScaleAbs(_second_difference(image)), grid), cv2.CV_32F, (3, 3)) / 4
 
 
 def _grain(image: np.ndarray, shown: np.ndarray) -> float:
-    """The deviation of the noise, in grey levels, on the plainest of the `shown` cells that are not clipped."""
-    detail = np.abs(cv2.filter2D(cv2.extractChannel(image, 1), cv2.CV_32F, _SECOND_DIFFERENCE))
-    levels = cv2.blur(resize(detail, shown.shape), (3, 3))[shown > 0]
+    """The fine detail on the plainest of the `shown` cells that are not clipped."""
+    levels = _fine_detail(image, shown.shape)[shown > 0]
     levels = levels[levels > 0]
-    return 1.5 * float(np.partition(levels, len(levels) // 10)[len(levels) // 10]) if len(levels) else 0.0
+    return float(np.partition(levels, len(levels) // 10)[len(levels) // 10]) if len(levels) else 0.0
 
 
 def paste(plate: Plate, region: Region, patch: np.ndarray, painted: np.ndarray) -> None:

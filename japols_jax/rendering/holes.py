@@ -16,7 +16,8 @@ MOST_REGIONS = 6
 CLEAR, DOUBTFUL = 255, 250
 """Levels of a cell's fourth channel: background, and background that is close to an object. Less is hidden.
 
-A cell that is interpolated between clear and hidden ones thus comes out doubtful at best.
+The levels between them tell how many cells away that object is. A cell that is interpolated between clear and hidden
+ones thus comes out doubtful at best.
 """
 
 

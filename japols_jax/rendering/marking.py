@@ -1,12 +1,15 @@
 """Marking what is to go from a frame: its objects, their effects, and a margin for what the mask may have missed."""
 
 from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from japols_jax.geometry.homography import Shape
-from japols_jax.rendering.effects import find_effects
+from japols_jax.rendering.comparison import Evidence, compare
+from japols_jax.rendering.effects import changed, extend_shadows, find_changes, find_shadows
 from japols_jax.rendering.holes import DOUBTFUL, Plate, grid_of, on_grid, shows, widened, with_clear
 from japols_jax.segmentation.masks import Masked
 from japols_jax.tracking.overlays import shown
@@ -21,17 +24,40 @@ def mark_objects(frame: Masked, overlay: np.ndarray) -> Plate:
     grid = grid_of(view.shape)
     objects, fixed = on_grid(frame.mask, grid), on_grid((view.usable == 0) | shown(overlay, view.grey), grid)
     hole = objects | (widened(objects) > fixed)
-    return Plate(view.full, with_clear(view.colour, hole | fixed | _staying(frame, grid)), hole)
+    return Plate(view.full, with_clear(view.colour, hole | fixed | _kept(frame, grid)), hole)
 
 
-def mark_effects(frame: Masked, plate: Plate, references: Sequence[np.ndarray]) -> Plate:
-    """The plate with the objects' effects added to its hole. Those that are nearer to an object that stays, stay."""
-    staying = _staying(frame, plate.hole.shape)
-    effects = leaving = find_effects(plate.cells, plate.hole | staying, references)
+class Suspected(NamedTuple):
+    """What one frame alone tells of its objects' effects."""
+
+    evidence: Evidence
+    staying: np.ndarray
+    """The cells of the movers that are not to be removed."""
+    shadows: np.ndarray
+
+
+def suspect(frame: Masked, plate: Plate, references: Sequence[np.ndarray]) -> Suspected:
+    """Compare the frame with `references` on its grid."""
+    evidence, staying = compare(plate.cells, references), _kept(frame, plate.hole.shape)
+    if frame.unmarked is not None:
+        # A near pole, which the masks that were found may take for a mover, follows the flow.
+        staying |= widened(changed(evidence, on_grid(frame.unmarked, staying.shape)))
+    return Suspected(evidence, staying, find_shadows(evidence, plate.hole | staying))
+
+
+def mark_effects(frame: Masked, plate: Plate, suspected: Suspected, nearby: Sequence[np.ndarray] = ()) -> Plate:
+    """The plate with the objects' effects added to its hole. Those that are nearer to an object that stays, stay.
+
+    `nearby` are the shadows of frames just before and after, on this one's grid.
+    """
+    evidence, staying, shadows = suspected
+    objects = plate.hole | staying
+    effects = extend_shadows(evidence, objects, shadows, reduce(np.bitwise_or, nearby, shadows))
+    effects = leaving = (effects | find_changes(evidence, objects, whole=frame.unmarked is not None)) & (1 - staying)
     if staying.any():
         distances = [cv2.distanceTransform(1 - cells, cv2.DIST_L2, 3) for cells in (plate.hole, staying)]
         leaving = effects & (distances[0] < distances[1]) & plate.hole.any()
-    hidden = (1 - shows(plate.cells)) | widened(effects)
+    hidden = (1 - shows(plate.cells)) | widened(effects) | staying
     return Plate(plate.full, with_clear(frame.tracked.view.colour, hidden), plate.hole | widened(leaving))
 
 
@@ -43,11 +69,12 @@ def mark_margin(frame: Masked, plate: Plate, rigid: float) -> Plate:
     """
     hole, cells = plate.hole, plate.cells.copy()
     if frame.unmarked is None:
-        side, objects = 2 + round(3 * rigid), on_grid(frame.mask, hole.shape)
+        side, objects = 3 + round(2 * rigid), on_grid(frame.mask, hole.shape)
         margin = cv2.dilate(objects, np.ones((side + BELOW + 2, 2 * side + 1), np.uint8), anchor=(side, BELOW + 1))
         hole = hole | (margin & shows(cells))
-    alpha, near = cells[..., 3], widened(hole) > 0
-    alpha[near] = np.minimum(alpha[near], DOUBTFUL)
+    # A source fades in from its holes, so that no seam shows between sources whose light differs.
+    away = cv2.distanceTransform(1 - (hole | (1 - shows(cells))), cv2.DIST_C, 3)
+    cells[..., 3] &= cv2.convertScaleAbs(away, beta=DOUBTFUL)
     return Plate(plate.full, cells, hole)
 
 
@@ -59,9 +86,9 @@ def with_kept(frame: Masked, plate: Plate) -> np.ndarray:
     return result
 
 
-def _staying(frame: Masked, grid: Shape) -> np.ndarray:
-    """The cells of the movers that are not to be removed."""
-    cells = np.zeros(grid, np.uint8) if frame.unmarked is None else on_grid(frame.unmarked, grid)
+def _kept(frame: Masked, grid: Shape) -> np.ndarray:
+    """The cells of the objects that the user keeps."""
+    cells = np.zeros(grid, np.uint8)
     if frame.kept:
         mask = np.zeros(frame.mask.shape, bool)
         for kept in frame.kept:

@@ -1,24 +1,31 @@
 """Filling a frame's holes from other frames that saw each place, along the background's flow."""
 
 from collections.abc import Iterator, Sequence
-from heapq import merge
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from japols_jax.geometry.boxes import cover
-from japols_jax.geometry.homography import pixel_grid
+from japols_jax.geometry.homography import resizing
+from japols_jax.imaging.resampling import remap, resample
 from japols_jax.rendering.background_flow import follow
-from japols_jax.rendering.blending import RING, levelling, matched, paste
-from japols_jax.rendering.holes import CLEAR, Plate, Region, shows, widened
+from japols_jax.rendering.blending import ALIKE, RING, levelled, matched, paste
+from japols_jax.rendering.holes import CLEAR, DOUBTFUL, Plate, Region, widened
+from japols_jax.rendering.tiles import Tiling
 
-MINOR = 0.14
-"""A frame adds nothing to a place where it would have less than this share of the weight gathered so far."""
-LAST_RESORT = 0.01
+MINOR = 0.12
+"""A frame adds nothing to a place where its weight is less than this share of the greatest."""
+LAST_RESORT = 0.05
 """The weight of a doubtful cell against a clear one."""
-_SPARE_CELLS = 800
-"""Cells that take about as long to warp as one more box."""
+_TRUST = (
+    np.interp(np.arange(256), (DOUBTFUL - 1, DOUBTFUL, DOUBTFUL + 1, CLEAR), (0, LAST_RESORT**0.5, 0.7, 1)).astype(
+        np.float32
+    )
+    ** 2
+)
+"""For each level of a cell's fourth channel."""
+_ROW = 256
+"""Points are warped as an image of this width."""
 
 
 class Link(NamedTuple):
@@ -31,20 +38,17 @@ class Link(NamedTuple):
     weight: float = 1.0
 
 
-def reached(cells: np.ndarray, chains: Sequence[Sequence[Link]]) -> Iterator[tuple[Plate, float, np.ndarray]]:
-    """Each source with its weight and the positions of `cells` in it. Each chain's weights fall, and so do these."""
-
-    def along(chain: Sequence[Link]) -> Iterator[tuple[Plate, float, np.ndarray]]:
+def _reached(cells: np.ndarray, chains: Sequence[Sequence[Link]]) -> Iterator[tuple[Plate, float, np.ndarray]]:
+    """Each source with its weight and the positions of `cells` in it."""
+    for chain in chains:
         for link, positions in zip(chain, follow(cells, (link.flow for link in chain)), strict=True):
             if link.source:
                 yield link.source, link.weight, positions
 
-    return merge(*map(along, chains), key=lambda found: -found[1])
 
-
-def seen_at(source: Plate, positions: np.ndarray) -> np.ndarray:
-    """The source's cells at `positions`. Beyond its border nothing is clear."""
-    return cv2.remap(source.cells, positions, None, cv2.INTER_LINEAR)
+def seen_at(cells: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Another frame's `cells` at `positions`, and 0 beyond its border."""
+    return cv2.remap(cells, positions, None, cv2.INTER_LINEAR)
 
 
 def propagate(plate: Plate, chains: Sequence[Sequence[Link]], kernel: int = cv2.INTER_CUBIC) -> None:
@@ -52,8 +56,9 @@ def propagate(plate: Plate, chains: Sequence[Sequence[Link]], kernel: int = cv2.
 
     With `INTER_NEAREST`, whole pixels are copied, so that what is handed on again and again keeps its texture.
     """
-    for region in plate.regions():
+    for region in plate.regions() if any(chains) else ():
         patch, painted = _gather(plate, region, chains, kernel)
+        patch = levelled(plate, region, patch, painted)
         paste(plate, region, patch if kernel == cv2.INTER_NEAREST else matched(plate, region, patch, painted), painted)
 
 
@@ -61,37 +66,54 @@ def _gather(
     plate: Plate, region: Region, chains: Sequence[Sequence[Link]], kernel: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The region's pixels as the sources show them, and the cells that they do show."""
-    own, cells = plate.cells[region.cells], pixel_grid(region.grid)[region.cells]
-    pixels, scales = pixel_grid(region.size), np.divide(region.size, region.grid)[::-1].tolist()
-    wanted = widened(plate.hole[region.cells], RING)
-    gathered, offsets = np.zeros(wanted.shape, np.float32), np.zeros(own.shape, np.float32)
-    patch, weights = np.zeros((*region.shape, 3), np.uint8), np.zeros(region.shape, np.float32)
-    for source, weight, positions in reached(cells, chains):
-        spare = 1 - MINOR / weight * gathered
-        wanted &= spare > 0.25
-        if not wanted.any():
-            break
-        seen = seen_at(source, positions)
-        clear = shows(seen)
-        # A source fades in from its holes, so that no seam shows between sources whose light differs.
-        trust = cv2.blur((cv2.extractChannel(seen, 3) == CLEAR).astype(np.float32), (3, 3)) ** 4 + LAST_RESORT
-        take = weight * spare * trust
-        taken = wanted & clear & (take > 0.05 * gathered)
-        if not taken.any():
-            continue
-        take *= taken
-        gathered += take
-        cv2.accumulateProduct(levelling(own, seen, clear & shows(own)), cv2.merge([take] * 4), offsets)
-        # OpenCV warps two planes much faster than one image of two channels.
-        moved = [plane * scale for plane, scale in zip(cv2.split(positions - cells), scales, strict=True)]
-        for box in cover(widened(taken), _SPARE_CELLS):
-            part, within = region.part(box)
-            x, y = (region.enlarged(plane, part) + pixels[part.pixels][..., axis] for axis, plane in enumerate(moved))
-            warped = cv2.remap(source.full, x, y, kernel, borderMode=cv2.BORDER_REPLICATE)
-            # OpenCV adds 1e-5 to the sum of the two weights.
-            share = region.enlarged(1e4 * take, part)
-            patch[within] = cv2.blendLinear(warped, patch[within], share, weights[within])
-            weights[within] += share
-    painted = (gathered > 0).view(np.uint8)
-    offsets = cv2.blur(offsets, (3, 3)) / (cv2.blur(gathered, (3, 3))[..., None] + 1e-6)
-    return cv2.add(patch, region.enlarged(offsets[..., :3].copy()), dtype=cv2.CV_8U), painted
+    tiling, hole = Tiling(region), plate.hole[region.cells]
+    wanted = resample(widened(hole, RING + 1) * np.uint8(255), tiling.cells_from_nodes, tiling.shape) > 0
+    # A few nodes all round serve to compare the exposures.
+    followed = wanted.copy()
+    followed[::3, ::3] = True
+    nodes = np.flatnonzero(followed)
+    nodes = np.pad(nodes, (0, -len(nodes) % _ROW), "edge")
+    cells = np.stack(np.divmod(nodes, tiling.shape[1])[::-1], -1).reshape(-1, _ROW, 2).astype(np.float32)
+    cells = cv2.transform(cells, tiling.cells_from_nodes[:2]) + np.array(
+        [span.start for span in region.cells[::-1]], np.float32
+    )
+
+    sources, priors, positions = zip(*_reached(cells, chains), strict=True)
+    seen = np.array([remap(source.cells, at) for source, at in zip(sources, positions, strict=True)])
+    seen, places = seen.reshape(len(sources), -1, 4), np.reshape(positions, (len(sources), -1, 2))
+    trust = _TRUST.take(seen[..., 3]) * _inset(places, cells.reshape(-1, 2), region.grid)
+    gains = _gains(remap(plate.cells, cells).reshape(-1, 4), seen, trust > 0)
+    weights = trust * np.array(priors, np.float32)[:, None]
+    weights = np.maximum(weights - MINOR * weights.max(0), 0)
+    weights /= weights.sum(0) + 1e-12
+
+    numbers = np.full(tiling.shape, -1, np.int32)
+    numbers.flat[nodes] = np.where(weights.any(0), np.arange(len(nodes)), -1)
+    whole = (numbers >= 0) & wanted
+    tiles = np.argwhere(whole[:-1, :-1] & whole[:-1, 1:] & whole[1:, :-1] & whole[1:, 1:])
+    corners = numbers.take((tiles @ (tiling.shape[1], 1))[:, None] + (0, 1, tiling.shape[1], tiling.shape[1] + 1))
+    pixels = cv2.transform(places, resizing(region.grid, region.size)[:2])
+    layers = zip((source.full for source in sources), pixels, weights, gains, strict=True)
+    return tiling.blend(plate.full[region.pixels], tiles, corners, layers, kernel), tiling.covered(tiles)
+
+
+def _inset(places: np.ndarray, own: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+    """From 1 well inside a source to 0 beyond its border. A node on the frame's border may lie on the source's too."""
+    height, width = grid
+    inside = [
+        np.minimum(width / 2 - np.abs(at[..., 0] - (width - 1) / 2), height / 2 - np.abs(at[..., 1] - (height - 1) / 2))
+        for at in (places, own)
+    ]
+    return np.clip((inside[0] - np.minimum(inside[1] - 0.5, 0)) / 3, 0, 1) ** 2
+
+
+def _gains(own: np.ndarray, seen: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """(sources, 3): the factors that bring the colours `seen` in each source to the frame's `own`."""
+    chosen = np.flatnonzero(own[:, 3] >= DOUBTFUL)
+    chosen = chosen[:: 1 + len(chosen) // 500]
+    ours, theirs = own[chosen, :3].astype(np.float32), seen[:, chosen, :3].astype(np.float32)
+    gains = np.ones((len(seen), 3), np.float32)
+    for _ in range(3):
+        weights = shown[:, chosen] / (1 + ((theirs[..., 1] * gains[:, 1:2] - ours[:, 1]) / ALIKE) ** 2)
+        gains = (weights @ ours + 50) / ((weights[:, None] @ theirs)[:, 0] + 50)
+    return gains

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import starmap
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -10,20 +10,23 @@ import numpy as np
 from japols_jax.geometry.homography import coarse_shape, pixel_grid
 from japols_jax.imaging.resampling import displaced, resize
 from japols_jax.model import Model
-from japols_jax.rendering.background_flow import Measured, Step, complete, measure
+from japols_jax.rendering.background_flow import Step, fine_flow, follow, rough_flow
+from japols_jax.rendering.blending import sharpness
 from japols_jax.rendering.holes import Plate, shows, widened
 from japols_jax.rendering.inpainting import inpaint
-from japols_jax.rendering.marking import mark_effects, mark_margin, mark_objects, with_kept
+from japols_jax.rendering.marking import Suspected, mark_effects, mark_margin, mark_objects, suspect, with_kept
 from japols_jax.rendering.plates import DECODED, Samples, as_whole
-from japols_jax.rendering.propagation import Link, propagate, reached, seen_at
+from japols_jax.rendering.propagation import Link, propagate, seen_at
 from japols_jax.segmentation.masks import Masked
 from japols_jax.streams import Map, windows
-from japols_jax.tracking.poses import linked
+from japols_jax.tracking.poses import Tracked, linked
 
 REFERENCES = (2, 5, 9, 15, 24)
 """A frame is compared with those this far away, both ways, to find its objects' effects."""
-SOURCES = (1, 2, 3, 4, 6, 8, 11, 14, 18, 23, 30)
-"""Its holes are filled from those this far away."""
+LINKED = (1, 4, 8)
+"""A shadow in those this far away may be followed into it."""
+SOURCES = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 28, 30)
+"""Its holes are filled from the sharpest frame in each span up to these distances."""
 REACH = SOURCES[-1]
 KEY_SPACING = 12
 """What they leave is filled in one frame in this many, and carried from there to the others."""
@@ -37,7 +40,8 @@ FLOW_NOISE = 0.04
 class _Frame:
     masked: Masked
     plate: Plate
-    measured: Measured | None = None
+    sharpness: float
+    suspected: Suspected | None = None
     step: Step | None = None
     """To the next frame, unless there is no flow between them."""
     rigid: float = 0.0
@@ -69,7 +73,8 @@ class Remover:
         if not frame.mask.any():
             return frame.tracked.view.full
         references = self._samples.references(frame.tracked, 6, REFERENCES[0])
-        needed = mark_effects(frame, mark_objects(frame, self._overlay), references)
+        plate = mark_objects(frame, self._overlay)
+        needed = mark_effects(frame, plate, suspect(frame, plate, references))
         plate = mark_margin(frame, needed, 0.0 if quick else _rigid([frame])).copy()
         self._samples.paint(frame.tracked, plate, quick=quick)
         plate.hole[:] &= widened(needed.hole)
@@ -81,25 +86,23 @@ class Remover:
     def along_flow(self, frames: Iterable[Masked], map: Map = map) -> Iterator[tuple[Masked, np.ndarray]]:
         """Each frame with its plate, from the frames round it wherever they saw the place."""
         reach = self._reach
-        begun = (_Frame(frame, mark_objects(frame, self._overlay)) for frame in frames)
+        begun = (
+            _Frame(frame, mark_objects(frame, self._overlay), sharpness(frame.tracked.view.full)) for frame in frames
+        )
         measured = map(_measure, windows(begun, 0, 1))
-        marked = map(self._mark, windows(measured, *[min(reach, REFERENCES[-1])] * 2))
-        filled = map(_fill, windows(starmap(_complete, windows(marked, 0, 1)), reach, reach))
+        compared = map(self._compare, windows(measured, *[min(reach, REFERENCES[-1])] * 2))
+        marked = map(_mark, windows(compared, *[min(reach // 3, LINKED[-1])] * 2))
+        filled = map(_fill, windows(map(_complete, windows(marked, 0, 1)), reach, reach))
         return map(self._finish, self._with_keys(filled))
 
-    def _mark(self, window: _Window) -> _Frame:
-        earlier, frame, later = window
-        masked, grid = frame.masked, frame.plate.hole.shape
-        if not frame.plate.hole.any() and not masked.kept:
+    def _compare(self, window: _Window) -> _Frame:
+        frame = window[1]
+        masked = frame.masked
+        if not frame.plate.hole.any() and not masked.kept and masked.unmarked is None:
             return frame
-        # The flow is smooth, so a few of the cells stand for all.
-        cells = resize(pixel_grid(grid), coarse_shape(grid, 3))
-        along = reached(cells, _chains(window, REFERENCES))
-        references = [seen_at(source, displaced(at - cells, grid)) for source, _, at in along]
+        references = [seen_at(other.plate.cells, at) for other, at in _seen_from(window, REFERENCES)]
         references += self._samples.references(masked.tracked, 2, min(self._reach, REFERENCES[-1]))
-        rigid = _rigid([other.masked for other in (*earlier[:4], frame, *later[:4])])
-        plate = mark_margin(masked, mark_effects(masked, frame.plate, references), rigid)
-        return replace(frame, plate=plate, rigid=rigid)
+        return replace(frame, suspected=suspect(masked, frame.plate, references))
 
     def _with_keys(self, frames: Iterable[_Frame]) -> Iterator[tuple[_Frame, _Chains]]:
         """Each frame with the chains that lead to the key frames on either side, whose plates are finished."""
@@ -134,43 +137,81 @@ def _measure(window: _Window) -> _Frame:
     _, frame, later = window
     if not later or not linked(frame.masked.tracked.pose, later[0].masked.tracked.pose):
         return frame
-    hidden = frame.hidden, later[0].hidden
-    measured = measure(frame.masked.tracked, later[0].masked.tracked, *hidden)
-    return replace(frame, measured=measured, step=complete(measured, *hidden, robust=True))
+    return replace(frame, step=rough_flow(*_pair(frame, later[0])))
 
 
-def _complete(_: list[_Frame], frame: _Frame, later: list[_Frame]) -> _Frame:
+def _mark(window: _Window) -> _Frame:
+    earlier, frame, later = window
+    frame = replace(frame, rigid=_rigid([other.masked for other in (*earlier[:4], frame, *later[:4])]))
+    if not frame.suspected:
+        return frame
+    nearby = [seen_at(other.suspected.shadows, at) for other, at in _seen_from(window, LINKED) if other.suspected]
+    plate = mark_effects(frame.masked, frame.plate, frame.suspected, nearby)
+    return replace(frame, plate=mark_margin(frame.masked, plate, frame.rigid), suspected=None)
+
+
+def _complete(window: _Window) -> _Frame:
     """The flow again, now without the effects, so that it can follow the background closely."""
-    step = (
-        complete(frame.measured, frame.hidden, later[0].hidden, noise=FLOW_NOISE * frame.rigid**2)
-        if frame.measured
-        else None
-    )
-    return replace(frame, measured=None, step=step)
+    _, frame, later = window
+    if not frame.step:
+        return frame
+    return replace(frame, step=fine_flow(*_pair(frame, later[0]), frame.step, FLOW_NOISE * frame.rigid**2))
+
+
+def _pair(*frames: _Frame) -> tuple[list[Tracked], list[np.ndarray]]:
+    return [frame.masked.tracked for frame in frames], [frame.hidden for frame in frames]
 
 
 def _fill(window: _Window) -> _Frame:
     frame = window[1]
     plate = frame.plate.copy()
-    # Where frames align well, those further away count for more, which averages out more noise. Only then does the
-    # sharper, slower kernel pay.
-    kernel = cv2.INTER_LANCZOS4 if frame.rigid == 1 and plate.hole.mean() < 0.08 else cv2.INTER_CUBIC
-    propagate(plate, _chains(window, SOURCES, 1 - 0.8 * frame.rigid**2), kernel)
+    # Where frames align well, those further away count for more, which averages out more noise.
+    propagate(plate, _chains(window, SOURCES, 1.5 - 1.3 * frame.rigid**2))
     # A margin that no frame showed is better left than invented.
     plate.hole[:] &= widened(frame.hidden)
     return replace(frame, plate=plate)
 
 
-def _chains(window: _Window, distances: Sequence[int] = (), falloff: float = 1.0) -> _Chains:
-    """Back and on in time as far as there is flow. The sources lie at the `distances`, and at the two ends."""
+def _sides(window: _Window) -> Iterator[tuple[list[_Frame], list[np.ndarray]]]:
+    """The frames back and then on in time, as far as there is flow, and the flow to each from the one before."""
     earlier, frame, later = window
-    chains: _Chains = [[], []]
-    for chain, others, owners in zip(chains, (earlier, later), (earlier, [frame, *later]), strict=True):
-        for distance, (other, owner) in enumerate(zip(others, owners, strict=False), 1):
-            if not owner.step:
-                break
-            flow = owner.step.backwards if others is earlier else owner.step.forwards
-            chain.append(Link(flow, other.plate if distance in distances else None, distance**-falloff))
-        if chain:
-            chain[-1] = chain[-1]._replace(source=others[len(chain) - 1].plate)
+    back = [step.backwards for step in _steps(earlier)]
+    on = [step.forwards for step in _steps([frame, *later][:-1])]
+    yield earlier[: len(back)], back
+    yield later[: len(on)], on
+
+
+def _steps(frames: Iterable[_Frame]) -> Iterator[Step]:
+    for frame in frames:
+        if not frame.step:
+            return
+        yield frame.step
+
+
+def _seen_from(window: _Window, distances: Sequence[int]) -> Iterator[tuple[_Frame, np.ndarray]]:
+    """The frames at the `distances` and at the two ends, each with where this frame's cells lie in it."""
+    grid = window[1].plate.hole.shape
+    # The flow is smooth, so a few of the cells stand for all.
+    cells = resize(pixel_grid(grid), coarse_shape(grid, 3))
+    for others, flows in _sides(window):
+        for distance, (other, at) in enumerate(zip(others, follow(cells, flows), strict=True), 1):
+            if distance in distances or distance == len(others):
+                yield other, displaced(at - cells, grid)
+
+
+def _chains(window: _Window, distances: Sequence[int] = (), falloff: float = 1.0) -> _Chains:
+    """Back and on in time. The sources are the two ends, and the sharpest frame from each distance to the next."""
+    chains = []
+    for others, flows in _sides(window):
+        spans = pairwise([0, *(distance for distance in distances if distance < len(others))])
+        chosen = {
+            len(others) - 1,
+            *(near + np.argmax([other.sharpness for other in others[near:far]]) for near, far in spans),
+        }
+        chains.append(
+            [
+                Link(flow, other.plate if position in chosen else None, (position + 1) ** -falloff)
+                for position, (other, flow) in enumerate(zip(others, flows, strict=True))
+            ]
+        )
     return chains
