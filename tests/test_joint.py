@@ -45,7 +45,9 @@ def miss(found, truth):
     return np.linalg.norm(steps[0] - steps[1], axis=-1).max()
 
 
-def test_loss_matches_its_formula():
+@pytest.mark.parametrize("most_kept", [0, 1000])
+def test_loss_matches_its_formula(most_kept, monkeypatch):
+    monkeypatch.setattr("japols_jax.alignment.loss._MOST_KEPT", most_kept)
     random = np.random.default_rng(0)
     frames, weights = 0.1 * random.random((2, 4, 6, 3)), random.random((2, 4, 6))
     placed, masks = np.zeros((2, 5, 8, 3)), np.zeros((2, 5, 8, 1))
@@ -54,7 +56,7 @@ def test_loss_matches_its_formula():
     mean = (masks * placed).sum(0) / np.maximum(masks.sum(0), 1e-9)
     expected = (masks * huber(0.025, placed - mean)).sum() / (3 * masks.sum())
     poses, tangents = np.stack([np.eye(3), translation(2, 1)]), np.array([[0, 1, 9, -1, 0, 9], [0.1, 0, 0, 0, 0, 0]])
-    loss = alignment_loss(frames, poses, (5, 8), weights=weights, tangents=tangents)
+    loss = jax.jit(lambda: alignment_loss.__wrapped__(frames, poses, (5, 8), weights=weights, tangents=tangents))()
     assert loss == pytest.approx(expected + 0.01 * 0.1**2 / 2, rel=1e-4)
 
 

@@ -13,6 +13,8 @@ from japols_jax.geometry.warping import sample, sample_planes, source_points
 
 HUBER_DELTA = 0.025
 SE2_WEIGHT = 0.01
+_MOST_KEPT = 1 << 20
+"""Up to this many warped pixels, which take 16 MB, are kept for the second sum and not sampled again."""
 
 Planes = list[jax.Array]
 
@@ -70,7 +72,7 @@ def alignment_loss(
     weights = None if weights is None else jnp.asarray(weights)
     check_shapes(frames.shape, scene_from_frame.shape, None if weights is None else weights.shape)
     dtype = np.float64 if frames.dtype == np.float64 else scene_from_frame.dtype
-    views = frames, inverse(scene_from_frame.astype(dtype)), weights
+    views: tuple = frames, inverse(scene_from_frame.astype(dtype)), weights
 
     def place(frame: jax.Array, frame_from_scene: jax.Array, weight: jax.Array | None) -> tuple[Planes, jax.Array]:
         x, y = source_points(frame_from_scene, shape)
@@ -78,10 +80,14 @@ def alignment_loss(
         mask = mask if weight is None else mask * sample(weight[..., None], x, y)[..., 0]
         return [plane / white_level(frame.dtype) for plane in sample_planes(frame, x, y)], mask
 
+    kept = len(frames) * shape[0] * shape[1] <= _MOST_KEPT
+    if kept:
+        views = jax.lax.map(jax.checkpoint(lambda view: place(*view)), views)
+
     # One frame at a time, under `grad` too, so that memory is a few scenes however many frames there are.
     @jax.checkpoint
     def add(sums: Planes, view: tuple) -> tuple[Planes, None]:
-        planes, mask = place(*view)
+        planes, mask = view if kept else place(*view)
         return [total + mask * plane for total, plane in zip(sums, [jnp.ones_like(mask), *planes], strict=True)], None
 
     (cover, *totals), _ = jax.lax.scan(add, [jnp.zeros(shape, dtype)] * (1 + frames.shape[-1]), views)
@@ -89,7 +95,7 @@ def alignment_loss(
 
     @jax.checkpoint
     def cost(view: tuple) -> jax.Array:
-        planes, mask = place(*view)
+        planes, mask = view if kept else place(*view)
         return (mask * sum(_huber(plane - mean) for plane, mean in zip(planes, means, strict=True))).sum()
 
     loss = jax.lax.map(cost, views).sum() / (frames.shape[-1] * jnp.maximum(cover.sum(), 1))
