@@ -164,7 +164,7 @@ class ForegroundConfig(_Checked):
     motion: bool = True
     """Use optical flow as evidence."""
     stride: int = _within(1, 1, 8)
-    """Segment one frame in this many. The others take their masks from the nearest, along the flow."""
+    """Segment one frame in this many. The others take their masks from those on either side, along the flow."""
     flow_scale: int = _within(1, 0, 2)
     """The pyramid level at which optical flow stops: each step up halves its detail."""
     model: bool = True
@@ -232,7 +232,7 @@ class Config(_Checked):
     def interpolates(self) -> bool:
         """Whether frames may be interpolated. A threshold and a single chart need each frame's own fit."""
         own = self.foreground
-        return own.interpolate and own.method == "network" and own.stride == 1 and not self.atlas.single_chart
+        return own.interpolate and own.method == "network" and not self.atlas.single_chart
 
 
 PAPER_POLS = PolsConfig(

@@ -81,6 +81,8 @@ class Atlas:
     def chart_for(self, scene: int, scene_from_frame: np.ndarray, shape: Shape) -> int:
         """The index of the chart that serves a frame best."""
         choices = [index for index, chart in enumerate(self.charts) if chart.scene == scene]
+        if len(choices) == 1:
+            return choices[0]
         chart_from_frame = np.array([self.charts[index].chart_from_scene for index in choices]) @ scene_from_frame
         return choices[np.argmax(chart_fitness(chart_from_frame, shape, self.charts[choices[0]].shape))]
 

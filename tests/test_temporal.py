@@ -11,7 +11,7 @@ from japols_jax.geometry.homography import translation
 from japols_jax.imaging.views import views
 from japols_jax.motion.measuring import measure_motion
 from japols_jax.segmentation.segmenting import Segmented
-from japols_jax.segmentation.temporal import Interpolated, interpolate
+from japols_jax.segmentation.temporal import Interpolated, interpolate, propagate
 from japols_jax.tracking.poses import FramePose, Tracked
 
 COUNT, PAN = 8, 5
@@ -52,6 +52,15 @@ def test_a_slow_movers_mask_and_background_are_carried_to_the_frames_between():
         assert ((results[time].logits > 0) != masks[time]).sum() < 0.02 * masks[time].sum()
         np.testing.assert_array_equal(background[:, :-PAN], clean[time][:, :-PAN])
         assert trust[:, :-2].min() == 200 and not trust[:, -1].any()
+
+
+@pytest.mark.parametrize("speed", [0, 3])
+def test_the_frames_that_a_stride_skips_get_their_own_masks(speed):
+    (own, later), masks, _ = interpolated(speed, override(Config(), {"foreground.stride": 4}))
+    found = np.array([*propagate(own, [later]), *propagate(later, [])]) > 0
+    expected = masks[[1, 2, 3, 5, 6, 7]]
+    assert (found != expected)[:3].sum() < 0.04 * expected[:3].sum()
+    assert (found != expected)[3:].sum() < 0.15 * expected[3:].sum()
 
 
 @pytest.mark.parametrize(

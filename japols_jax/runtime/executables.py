@@ -27,6 +27,7 @@ from japols_jax.runtime.devices import on_cpu
 from japols_jax.runtime.threads import CORES
 
 _UNREADABLE = OSError, EOFError, ValueError, pickle.UnpicklingError, jax.errors.JaxRuntimeError
+_setting = partial(getattr, jax.config)
 _writing = Lock()
 _loading: dict[Path, Lock] = {}
 _used: list[Path] = []
@@ -47,7 +48,7 @@ class StoredJit:
         update_wrapper(self, function)
 
     def __call__(self, *arguments: Any) -> Any:
-        folder = jax.config.values["jax_compilation_cache_dir"]
+        folder = _setting("jax_compilation_cache_dir")
         dynamic = [argument for place, argument in enumerate(arguments) if place not in self._static]
         leaves, tree = jax.tree.flatten(dynamic)
         if not (folder and _is_storable(leaves)):
@@ -86,7 +87,7 @@ class StoredJit:
 @contextmanager
 def preloading(*job: Any) -> Iterator[None]:
     """During the block, load on another thread the programs that it used when it last did the same `job`."""
-    if not (folder := jax.config.values["jax_compilation_cache_dir"]):
+    if not (folder := _setting("jax_compilation_cache_dir")):
         yield
         return
     index, names, before = Path(folder, f"{_digest(job, _sources())}.programs"), [], len(_used)
@@ -101,8 +102,7 @@ def preloading(*job: Any) -> Iterator[None]:
 
 
 def _is_storable(leaves: list[Any]) -> bool:
-    settings = jax.config.values
-    enabled = settings["jax_enable_compilation_cache"] and not settings["jax_disable_jit"]
+    enabled = _setting("jax_enable_compilation_cache") and not _setting("jax_disable_jit")
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     return enabled and not traced and on_cpu() and jax.local_device_count() == 1
 

@@ -12,16 +12,15 @@ import numpy as np
 from japols_jax.config import ForegroundConfig
 from japols_jax.geometry.boxes import cover, grown
 from japols_jax.geometry.homography import resizing, translation
-from japols_jax.imaging.flow import optical_flow
 from japols_jax.imaging.guided import guided_upsample
-from japols_jax.imaging.resampling import displaced, remap, resample, resize
+from japols_jax.imaging.resampling import resize
 from japols_jax.imaging.views import View
 from japols_jax.results import TrackedObject
 from japols_jax.segmentation.segmenting import Segmented
 from japols_jax.segmentation.small_movers import small_movers
-from japols_jax.segmentation.temporal import smooth_over_time
+from japols_jax.segmentation.temporal import propagate, smooth_over_time
 from japols_jax.streams import Map, windows
-from japols_jax.tracking.poses import FramePose, Tracked, linked, other_from_frame
+from japols_jax.tracking.poses import FramePose, Tracked
 
 FLAT = 50.0
 """The colour variance below which a neighbourhood has no edge to follow."""
@@ -70,9 +69,8 @@ def _masks(config: ForegroundConfig, window: tuple[list[Segmented], Segmented, l
     results = [masked(frames[0], previous, logits, np.asarray(own.prediction.background) if own.prediction else None)]
     if config.small_movers and config.method == "network":
         results[0] = _with_small_movers(results[0], own, [*earlier[1:2], *later[1:2], *earlier[:1], *later[:1]], config)
-    for position, (last, frame) in enumerate(pairwise(frames), 1):
-        next_is_nearer = 2 * position > len(frames) and later and linked(later[0].frame.tracked.pose, frame.pose)
-        results.append(masked(frame, last.pose, propagate(later[0] if next_is_nearer else own, frame), None))
+    for (last, frame), carried in zip(pairwise(frames), propagate(own, later[:1]), strict=True):
+        results.append(masked(frame, last.pose, carried, None))
     return results
 
 
@@ -108,13 +106,3 @@ def threshold(logits: np.ndarray | None, view: View, config: ForegroundConfig) -
         values, full = logits[near].clip(-4, 4), view.full[rows, columns]
         result[rows, columns] = guided_upsample(values, view.colour[near], full, matrix, radius=1, epsilon=FLAT) > 0
     return result
-
-
-def propagate(source: Segmented, frame: Tracked) -> np.ndarray | None:
-    """The logits of a skipped frame, taken from a neighbour along the flow between them."""
-    if source.logits is None:
-        return None
-    other, grey = source.frame.tracked, frame.view.grey
-    matrix = other_from_frame(other.pose, frame.pose)
-    flow = optical_flow(grey, resample(other.view.grey, matrix, grey.shape), 1)
-    return remap(resample(source.logits, matrix, grey.shape), displaced(flow, grey.shape))

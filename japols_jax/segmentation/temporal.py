@@ -1,4 +1,4 @@
-"""Logits along the flow: smoothed over neighbouring frames, or taken from them where everything moves slowly."""
+"""Logits along the flow: smoothed over neighbouring frames, or taken from them for frames that are skipped."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ import numpy as np
 from japols_jax.background.prediction import Prediction
 from japols_jax.config import Config
 from japols_jax.geometry.homography import CELL, pixel_grid, rescaled
+from japols_jax.imaging.flow import optical_flow
 from japols_jax.imaging.resampling import displaced, remap, resample
 from japols_jax.motion import features
 from japols_jax.motion.features import MotionFeatures, mover_speed, positions_in
@@ -22,7 +23,7 @@ from japols_jax.tracking.poses import Tracked, linked, other_from_frame
 SAME_PIXEL = 5.0
 """The difference in grey levels at which a neighbouring frame's pixel has half the weight."""
 SLOW = 2.0
-"""Working pixels a frame."""
+"""Working pixels from one of the stream's frames to the next."""
 MISSED = 70
 """The `FLOW_ERROR` of about 33 grey levels."""
 MOST_SHRINKING = 3
@@ -41,6 +42,33 @@ def smooth_over_time(own: Segmented, neighbours: list[Segmented]) -> np.ndarray 
     return _averaged(own.frame, own.logits, 1, neighbours)
 
 
+def propagate(own: Segmented, later: list[Segmented]) -> Iterator[np.ndarray | None]:
+    """The logits of the frames that the stride skips after `own`, from it and from the `later` one, if there is one."""
+    if own.logits is None or not (followers := own.frame.followers):
+        yield from (None for _ in own.frame.followers)
+        return
+    pose = own.frame.tracked.pose
+    sources = [own, *(one for one in later if one.logits is not None and linked(one.frame.tracked.pose, pose))]
+    # Between two views of a slow mover, their blend puts the outline where the flow would.
+    slow = all(mover_speed(source.frame.channels) * (len(followers) + 1) < SLOW for source in sources)
+    for frame in followers:
+        logits, weights = zip(*(_carried(source, frame, slow) for source in sources), strict=True)
+        yield np.divide(sum(map(np.multiply, logits, weights)), sum(weights))
+
+
+def _carried(source: Segmented, frame: Tracked, slow: bool) -> tuple[np.ndarray, np.ndarray | float]:
+    """The source's logits in a frame, by the camera's motion and unless `slow` by the flow, and their weights."""
+    assert source.logits is not None
+    other, grey = source.frame.tracked, frame.view.grey
+    matrix, nearness = other_from_frame(other.pose, frame.pose), 1 / abs(other.view.index - frame.view.index)
+    logits = resample(source.logits, matrix, grey.shape)
+    if slow:
+        return logits, nearness
+    aligned = resample(other.view.grey, matrix, grey.shape)
+    positions = displaced(optical_flow(grey, aligned, 1), grey.shape)
+    return remap(logits, positions), nearness * _similarity(aligned, positions, grey)
+
+
 def interpolate(
     segment: Callable[[Iterable[MotionFeatures]], Iterator[Segmented]],
     frames: Iterable[MotionFeatures],
@@ -48,12 +76,13 @@ def interpolate(
     config: Config,
     known: Container[int] = (),
 ) -> Iterator[Segmented]:
-    """`segment(frames)`, but an odd frame in which everything moves slowly is interpolated, unless it is `known`."""
+    """`segment(frames)`, but every other frame is interpolated if all in it moves slowly, unless it is `known`."""
     if not config.interpolates:
         yield from segment(frames)
         return
+    stride = config.foreground.stride
     planned, waiting = tee(
-        (frame, frame.tracked.view.index not in known and _can_skip(frame, earlier + later))
+        (frame, frame.tracked.view.index not in known and _can_skip(frame, earlier + later, stride))
         for earlier, frame, later in windows(frames, 1, 1)
     )
     results = segment(frame for frame, skipped in planned if not skipped)
@@ -62,9 +91,9 @@ def interpolate(
         yield _between(before[0], own.frame, after[0], overlay) if isinstance(own, Interpolated) else own
 
 
-def _can_skip(frame: MotionFeatures, neighbours: list[MotionFeatures]) -> bool:
+def _can_skip(frame: MotionFeatures, neighbours: list[MotionFeatures], stride: int) -> bool:
     view, pose, channels = frame.tracked.view, frame.tracked.pose, frame.channels
-    if view.index % 2 == 0 or len(neighbours) < 2 or len(view.full) > MOST_SHRINKING * len(view.grey):
+    if view.index // stride % 2 == 0 or len(neighbours) < 2 or len(view.full) > MOST_SHRINKING * len(view.grey):
         return False
     if not channels[..., features.MEASURED].any():
         return False
@@ -73,7 +102,7 @@ def _can_skip(frame: MotionFeatures, neighbours: list[MotionFeatures]) -> bool:
             return False
     # Something small and fast hardly shows in the mean speed, but both flows miss it.
     errors = np.minimum(*np.moveaxis(channels[..., features.FLOW_ERROR], -1, 0)).view(np.uint8)
-    return cv2.erode(errors, np.ones((2, 2), np.uint8)).max() < MISSED and mover_speed(channels) < SLOW
+    return cv2.erode(errors, np.ones((2, 2), np.uint8)).max() < MISSED and mover_speed(channels) * stride < SLOW
 
 
 def _between(before: Segmented, frame: MotionFeatures, after: Segmented, overlay: np.ndarray) -> Interpolated:
@@ -98,8 +127,12 @@ def _averaged(frame: MotionFeatures, logits: np.ndarray, share: float, neighbour
         cells = positions_in(other.frame.tracked, frame)
         if cells is not None and other.logits is not None:
             positions = displaced((cells - pixel_grid(cells.shape[:2])) * CELL, grey.shape)
-            unlike = cv2.absdiff(remap(other.frame.tracked.view.grey, positions, cv2.INTER_NEAREST), grey)
-            weight = cv2.LUT(cv2.blur(unlike, (3, 3)), _SIMILARITY)
+            weight = _similarity(other.frame.tracked.view.grey, positions, grey)
             cv2.accumulateProduct(weight, remap(other.logits, positions, cv2.INTER_NEAREST), total)
             weights += weight
     return total / weights
+
+
+def _similarity(other: np.ndarray, positions: np.ndarray, grey: np.ndarray) -> np.ndarray:
+    """Up to 1: how like each pixel of `grey` is to the `other` picture at its `positions`."""
+    return cv2.LUT(cv2.blur(cv2.absdiff(remap(other, positions, cv2.INTER_NEAREST), grey), (3, 3)), _SIMILARITY)

@@ -5,11 +5,11 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from japols_jax.geometry.homography import lattice, rescaled
+from japols_jax.geometry.homography import lattice, rescaled, resizing, transform_points
 from japols_jax.imaging.contrast import normalise_contrast
 from japols_jax.imaging.features import Features, describe
 from japols_jax.imaging.resampling import resize
-from japols_jax.imaging.views import View
+from japols_jax.imaging.views import View, working_shape
 from japols_jax.tracking.evidence import Texture, agreement, spread, texture
 from japols_jax.tracking.registration import Anchor, anchor, best_shift
 
@@ -17,6 +17,7 @@ SAME_SHOT, SIMILAR = 0.71, 0.57
 """Frames of this `similarity` are of one shot: even if no point can be tracked, or if a few can."""
 FAINTEST = 1.5
 """The root of a corner's lesser eigenvalue, in grey levels."""
+COARSE_LINES = 160
 CHANGED = 12
 """Grey levels by which a pixel must differ to have changed."""
 
@@ -45,6 +46,13 @@ class Frame:
     @cached_property
     def features(self) -> Features:
         return describe(self.view.grey, self.usable)
+
+    @cached_property
+    def coarse_features(self) -> Features:
+        """From at most `COARSE_LINES`, in the frame's own pixels: enough for a guess, in under half the time."""
+        small = working_shape(self.view.shape, COARSE_LINES)
+        points, descriptors = describe(resize(self.view.grey, small), resize(self.usable, small))
+        return Features(transform_points(resizing(small, self.view.shape), points).astype(np.float32), descriptors)
 
     @cached_property
     def normalised(self) -> np.ndarray:

@@ -117,7 +117,7 @@ def _measure(old: Frame, frame: Frame, predicted: np.ndarray) -> Registration | 
 
     def guesses() -> Iterator[np.ndarray | None]:
         yield best_shift(old.view.grey, frame.view.grey)[0]
-        yield homography_from_matches(*match_exactly(frame.features, old.features))
+        yield homography_from_matches(*match_exactly(frame.coarse_features, old.coarse_features))
 
     attempts = (register(old.anchor, frame.normalised, guess) for guess in guesses() if guess is not None)
     return next((found for found in attempts if found and found.inlier_ratio > TIED), None)
