@@ -15,11 +15,11 @@ from japols_jax.imaging.resampling import displaced, remap, resample, resize
 from japols_jax.rendering.holes import widened
 from japols_jax.tracking.poses import Tracked, other_from_frame
 
-_ROUGH = (3, 10), (3, 10), (2, 20), (1, 30), (0, 40)
+_ROUGH = (3, 4), (3, 4), (2, 10), (1, 30), (0, 50)
 """The steps of the first fit: how often the working size is halved, and the stiffness in 1 / pixels²."""
 _SUPPLE = 2.0
 """The stiffness of the last step."""
-_NOISE, _OUTLIER = 8.0, 15.0
+_NOISE, _OUTLIER = 4.0, 15.0
 """Squared grey levels: the least error that is expected of a match, and that at which it counts half."""
 
 
@@ -113,7 +113,8 @@ def _improved(
     weights = share / (cc + _NOISE)
     level = cv2.blur(c * weights, (9, 9)) / (cv2.blur(weights, (9, 9)) + 1e-6)
     xc, yc, cc = xc - level * x, yc - level * y, cc - level * (2 * c - level)
-    weights = share / (cv2.blur(cc, (3, 3)) + _NOISE) / (1 + cc / _OUTLIER)
+    # An error that a shift by a pixel would explain is no outlier.
+    weights = share / (cv2.blur(cc, (3, 3)) + _NOISE) / (1 + cc / (_OUTLIER + xx + yy))
 
     u, v = cv2.split(cv2.transform(parallax, pixels_from_cells))
     equations = [weights * plane for plane in (xx, xy, yy, xc + xx * u + xy * v, yc + xy * u + yy * v)]

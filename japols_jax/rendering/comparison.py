@@ -16,6 +16,8 @@ UNIT = 64
 """Levels of evidence for a logarithm of 1, of the ratio of two grey levels."""
 PLAIN = 6
 """Ground is plain where neighbouring cells differ by no more than this many of those levels, on average."""
+STARK = 0.25
+"""A logarithm."""
 _LOG = np.rint(UNIT * np.log1p(np.arange(256) / 10)).astype(np.uint8)
 _SOFT = np.array([3, 10, 3]) / 16
 
@@ -30,6 +32,8 @@ class Evidence(NamedTuple):
     """Darker than one or two, on plain ground, where a line that has shifted is no sign of misalignment."""
     unlike: np.ndarray
     """Nearly all, in any way."""
+    outvoted: np.ndarray
+    """1 where it is unlike most of them by over `STARK`, and else 0."""
 
 
 def compare(cells: np.ndarray, references: Sequence[np.ndarray]) -> Evidence:
@@ -37,7 +41,7 @@ def compare(cells: np.ndarray, references: Sequence[np.ndarray]) -> Evidence:
     *own, clear = cv2.split(cells)
     # As soft as the references, which have been resampled.
     own = [cv2.LUT(cv2.sepFilter2D(plane, -1, _SOFT, _SOFT), _LOG) for plane in own]
-    views, texture = np.zeros_like(clear), np.full_like(clear, 255)
+    views, votes, texture = np.zeros_like(clear), np.zeros_like(clear), np.full_like(clear, 255)
     darkest, dimmest, likest = [views] * 3, [views] * 2, [texture] * 3
     for reference in references:
         *colours, shown = cv2.split(reference)
@@ -49,12 +53,14 @@ def compare(cells: np.ndarray, references: Sequence[np.ndarray]) -> Evidence:
             darkest = _ranked(darkest, darker & shown, cv2.max, cv2.min)
             dimmest = _ranked(dimmest, dimmed & shown, cv2.max, cv2.min)
             likest = _ranked(likest, unlike | ~shown, cv2.min, cv2.max)
+            votes += (unlike > STARK * UNIT) & shown
             views, texture = views + (shown & 1), cv2.min(texture, cv2.blur(edge, (21, 21)) | ~shown)
     return Evidence(
         np.select([views > 6, views > 2], darkest[:0:-1], darkest[0]),
         np.where(views > 3, darkest[1], darkest[0]),
         np.where(views > 7, dimmest[1], dimmest[0]) * (texture <= PLAIN),
         np.select([views > 6, views > 3, views > 1], likest[::-1], 0),
+        (2 * votes > views + 1).view(np.uint8),
     )
 
 

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from japols_jax.rendering.comparison import UNIT, Evidence
+from japols_jax.rendering.comparison import STARK, UNIT, Evidence
 from japols_jax.rendering.holes import widened
 
 # Differences are logarithms of ratios of grey levels. A strong one starts an effect, and a faint one extends it.
@@ -17,8 +17,8 @@ LARGEST_SHADOW = 6
 """In areas of all the objects. Anything larger is a change of the light."""
 THIN_SHADOW = 0.1
 """What starts a shadow on plain ground, next to one that is known."""
-LIMB, LONGEST_LIMB = 0.25, 0.3
-"""A missed limb differs by this much throughout, and reaches up to this share of the shorter side from the mask."""
+LONGEST_LIMB = 0.3
+"""A missed limb reaches up to this share of the shorter side from the mask."""
 
 
 def find_shadows(evidence: Evidence, objects: np.ndarray) -> np.ndarray:
@@ -34,25 +34,40 @@ def find_shadows(evidence: Evidence, objects: np.ndarray) -> np.ndarray:
 def extend_shadows(evidence: Evidence, objects: np.ndarray, shadows: np.ndarray, nearby: np.ndarray) -> np.ndarray:
     """The `shadows` with their thin and slow parts, and with those that go on from the shadows of `nearby` frames."""
     if _clutter(evidence.darker) < FAINT_SHADOW / 2:
-        shadows = shadows | _attached(evidence.dimmed, THIN_SHADOW, FAINT_SHADOW, objects | shadows | nearby, 4, 3, 1.5)
+        # What is faint and wide is the lens's vignetting.
+        thin = cv2.morphologyEx(evidence.dimmed, cv2.MORPH_TOPHAT, np.ones((11, 11), np.uint8))
+        shadows = shadows | _attached(thin, THIN_SHADOW, FAINT_SHADOW, objects | shadows | nearby, 4, 3, 1.5)
     for _ in range(8):
         shadows = shadows | (widened(shadows) & (evidence.darker_than_few > DEEP_SHADOW * UNIT))
     return shadows
 
 
-def find_changes(evidence: Evidence, objects: np.ndarray, *, whole: bool) -> np.ndarray:
-    """uint8: 1 on the `objects`' blur and reflections and, unless they are known to be `whole`, their missed limbs."""
-    unlike, limbs, side = evidence.unlike, widened(objects), min(objects.shape)
-    solid = cv2.morphologyEx((unlike > LIMB * UNIT).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-    for _ in range(0 if whole else round(LONGEST_LIMB * side / 2)):
-        limbs |= widened(limbs, 2) & solid
+def find_limbs(evidence: Evidence, objects: np.ndarray) -> np.ndarray:
+    """uint8: 1 on what the mask of the `objects` has missed of them: thick, joined to them, and very unlike."""
+    thick, steps = np.ones((3, 3), np.uint8), round(LONGEST_LIMB * min(objects.shape) / 2)
+    solid = cv2.morphologyEx((evidence.unlike > STARK * UNIT).view(np.uint8), cv2.MORPH_OPEN, thick)
+    # A foot stands still at each step, so the nearest references have it too. It is sought only downwards.
+    planted = cv2.morphologyEx(evidence.outvoted, cv2.MORPH_OPEN, thick)
+    limbs = np.zeros_like(objects)
+    for _ in range(steps):
+        known = objects | limbs
+        grown = (widened(known, 2) & solid) | (cv2.dilate(known, np.ones((5, 3), np.uint8), anchor=(1, 4)) & planted)
+        if np.array_equal(grown, limbs):
+            break
+        limbs = grown
+    return limbs
+
+
+def find_changes(evidence: Evidence, objects: np.ndarray, limbs: np.ndarray) -> np.ndarray:
+    """uint8: 1 on the `objects`' blur and reflections, and on the whole of their missed `limbs`."""
+    unlike, side = evidence.unlike, min(objects.shape)
     # Blur lies close to an object, and its reflection lies below it. Where nothing else differs, a part that the mask
     # dropped can be told further off.
     gap = round((CHANGE_GAP if _clutter(unlike) else SHADOW_GAP) * side)
     zone = widened(objects, gap) | widened(limbs, 4)
     for left, top, width, height, _ in cv2.connectedComponentsWithStats(objects)[2][1:].tolist():
         zone[top + height : top + 2 * height, left : left + width] = 1
-    return _attached(unlike * zone, CHANGE, FAINT_CHANGE, objects, gap, 0)
+    return limbs | _attached(unlike * zone, CHANGE, FAINT_CHANGE, objects, gap, 0)
 
 
 def changed(evidence: Evidence, pieces: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from japols_jax.geometry.homography import Shape
 from japols_jax.rendering.comparison import Evidence, compare
-from japols_jax.rendering.effects import changed, extend_shadows, find_changes, find_shadows
+from japols_jax.rendering.effects import changed, extend_shadows, find_changes, find_limbs, find_shadows
 from japols_jax.rendering.holes import DOUBTFUL, Plate, grid_of, on_grid, shows, widened, with_clear
 from japols_jax.segmentation.masks import Masked
 from japols_jax.tracking.overlays import shown
@@ -34,6 +34,8 @@ class Suspected(NamedTuple):
     staying: np.ndarray
     """The cells of the movers that are not to be removed."""
     shadows: np.ndarray
+    limbs: np.ndarray
+    """None are sought for a mask that the user gave."""
 
 
 def suspect(frame: Masked, plate: Plate, references: Sequence[np.ndarray]) -> Suspected:
@@ -42,7 +44,9 @@ def suspect(frame: Masked, plate: Plate, references: Sequence[np.ndarray]) -> Su
     if frame.unmarked is not None:
         # A near pole, which the masks that were found may take for a mover, follows the flow.
         staying |= widened(changed(evidence, on_grid(frame.unmarked, staying.shape)))
-    return Suspected(evidence, staying, find_shadows(evidence, plate.hole | staying))
+    objects = plate.hole | staying
+    limbs = find_limbs(evidence, objects) if frame.unmarked is None else np.zeros_like(objects)
+    return Suspected(evidence, staying, find_shadows(evidence, objects), limbs)
 
 
 def mark_effects(frame: Masked, plate: Plate, suspected: Suspected, nearby: Sequence[np.ndarray] = ()) -> Plate:
@@ -50,10 +54,10 @@ def mark_effects(frame: Masked, plate: Plate, suspected: Suspected, nearby: Sequ
 
     `nearby` are the shadows of frames just before and after, on this one's grid.
     """
-    evidence, staying, shadows = suspected
+    evidence, staying, shadows, limbs = suspected
     objects = plate.hole | staying
     effects = extend_shadows(evidence, objects, shadows, reduce(np.bitwise_or, nearby, shadows))
-    effects = leaving = (effects | find_changes(evidence, objects, whole=frame.unmarked is not None)) & (1 - staying)
+    effects = leaving = (effects | find_changes(evidence, objects, limbs)) & (1 - staying)
     if staying.any():
         distances = [cv2.distanceTransform(1 - cells, cv2.DIST_L2, 3) for cells in (plate.hole, staying)]
         leaving = effects & (distances[0] < distances[1]) & plate.hole.any()
@@ -61,15 +65,15 @@ def mark_effects(frame: Masked, plate: Plate, suspected: Suspected, nearby: Sequ
     return Plate(plate.full, with_clear(frame.tracked.view.colour, hidden), plate.hole | widened(leaving))
 
 
-def mark_margin(frame: Masked, plate: Plate, rigid: float) -> Plate:
-    """The plate with a margin round the mask, which is replaced if it can be, and which others read only if they must.
+def mark_margin(frame: Masked, plate: Plate, limbs: np.ndarray, rigid: float) -> Plate:
+    """The plate with a margin round the mask and `limbs`. It is replaced if it can be, and read only if it must.
 
     The margin is wider the more `rigid`, from 0 to 1, the scene is: under parallax it would tear the picture. A mask
     that the user gave is taken at its word.
     """
     hole, cells = plate.hole, plate.cells.copy()
     if frame.unmarked is None:
-        side, objects = 3 + round(2 * rigid), on_grid(frame.mask, hole.shape)
+        side, objects = 3 + round(2 * rigid), on_grid(frame.mask, hole.shape) | (limbs & hole)
         margin = cv2.dilate(objects, np.ones((side + BELOW + 2, 2 * side + 1), np.uint8), anchor=(side, BELOW + 1))
         hole = hole | (margin & shows(cells))
     # A source fades in from its holes, so that no seam shows between sources whose light differs.

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from japols_jax.geometry.homography import resizing
-from japols_jax.imaging.resampling import remap, resample
+from japols_jax.imaging.resampling import remap
 from japols_jax.rendering.background_flow import follow
-from japols_jax.rendering.blending import ALIKE, RING, levelled, matched, paste
+from japols_jax.rendering.blending import ALIKE, RING, matched, paste
 from japols_jax.rendering.holes import CLEAR, DOUBTFUL, Plate, Region, widened
 from japols_jax.rendering.tiles import Tiling
 
@@ -17,13 +17,10 @@ MINOR = 0.12
 """A frame adds nothing to a place where its weight is less than this share of the greatest."""
 LAST_RESORT = 0.05
 """The weight of a doubtful cell against a clear one."""
-_TRUST = (
-    np.interp(np.arange(256), (DOUBTFUL - 1, DOUBTFUL, DOUBTFUL + 1, CLEAR), (0, LAST_RESORT**0.5, 0.7, 1)).astype(
-        np.float32
-    )
-    ** 2
-)
+_TRUST = np.interp(np.arange(256), (DOUBTFUL - 1, DOUBTFUL, DOUBTFUL + 1, CLEAR), (0, LAST_RESORT, 0.5, 1))
 """For each level of a cell's fourth channel."""
+_MOST_COMPARED, _LATTICE = 600, 8
+"""A source is levelled to the frame from this many nodes, and its offsets lie this many cells apart."""
 _ROW = 256
 """Points are warped as an image of this width."""
 
@@ -58,7 +55,6 @@ def propagate(plate: Plate, chains: Sequence[Sequence[Link]], kernel: int = cv2.
     """
     for region in plate.regions() if any(chains) else ():
         patch, painted = _gather(plate, region, chains, kernel)
-        patch = levelled(plate, region, patch, painted)
         paste(plate, region, patch if kernel == cv2.INTER_NEAREST else matched(plate, region, patch, painted), painted)
 
 
@@ -66,35 +62,32 @@ def _gather(
     plate: Plate, region: Region, chains: Sequence[Sequence[Link]], kernel: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The region's pixels as the sources show them, and the cells that they do show."""
-    tiling, hole = Tiling(region), plate.hole[region.cells]
-    wanted = resample(widened(hole, RING + 1) * np.uint8(255), tiling.cells_from_nodes, tiling.shape) > 0
-    # A few nodes all round serve to compare the exposures.
+    tiling = Tiling(region)
+    wanted = tiling.touching(widened(plate.hole[region.cells], RING + 1))
+    # A few nodes further out help to match the light.
     followed = wanted.copy()
     followed[::3, ::3] = True
     nodes = np.flatnonzero(followed)
     nodes = np.pad(nodes, (0, -len(nodes) % _ROW), "edge")
-    cells = np.stack(np.divmod(nodes, tiling.shape[1])[::-1], -1).reshape(-1, _ROW, 2).astype(np.float32)
-    cells = cv2.transform(cells, tiling.cells_from_nodes[:2]) + np.array(
-        [span.start for span in region.cells[::-1]], np.float32
-    )
+    cells = tiling.in_cells(nodes.reshape(-1, _ROW))
 
     sources, priors, positions = zip(*_reached(cells, chains), strict=True)
-    seen = np.array([remap(source.cells, at) for source, at in zip(sources, positions, strict=True)])
-    seen, places = seen.reshape(len(sources), -1, 4), np.reshape(positions, (len(sources), -1, 2))
-    trust = _TRUST.take(seen[..., 3]) * _inset(places, cells.reshape(-1, 2), region.grid)
-    gains = _gains(remap(plate.cells, cells).reshape(-1, 4), seen, trust > 0)
+    seen = np.array([remap(source.cells, at).reshape(-1, 4) for source, at in zip(sources, positions, strict=True)])
+    places = np.reshape(positions, (len(sources), -1, 2))
+    trust = _TRUST.astype(np.float32).take(seen[..., 3]) * _inset(places, cells.reshape(-1, 2), region.grid)
     weights = trust * np.array(priors, np.float32)[:, None]
     weights = np.maximum(weights - MINOR * weights.max(0), 0)
     weights /= weights.sum(0) + 1e-12
+    levels = _offsets(remap(plate.cells, cells).reshape(-1, 4), seen, trust > 0, cells)
+    offsets = np.zeros((len(nodes), 4), np.float32)
+    for weight, level in zip(weights, levels, strict=True):
+        offsets += cv2.merge([weight] * 4).reshape(-1, 4) * level
 
     numbers = np.full(tiling.shape, -1, np.int32)
-    numbers.flat[nodes] = np.where(weights.any(0), np.arange(len(nodes)), -1)
-    whole = (numbers >= 0) & wanted
-    tiles = np.argwhere(whole[:-1, :-1] & whole[:-1, 1:] & whole[1:, :-1] & whole[1:, 1:])
-    corners = numbers.take((tiles @ (tiling.shape[1], 1))[:, None] + (0, 1, tiling.shape[1], tiling.shape[1] + 1))
+    numbers.flat[nodes] = np.where(weights.any(0) & wanted.flat[nodes], np.arange(len(nodes)), -1)
     pixels = cv2.transform(places, resizing(region.grid, region.size)[:2])
-    layers = zip((source.full for source in sources), pixels, weights, gains, strict=True)
-    return tiling.blend(plate.full[region.pixels], tiles, corners, layers, kernel), tiling.covered(tiles)
+    layers = zip((source.full for source in sources), pixels, weights, strict=True)
+    return tiling.blend(plate.full[region.pixels], numbers, layers, offsets[:, :3], kernel)
 
 
 def _inset(places: np.ndarray, own: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
@@ -107,13 +100,23 @@ def _inset(places: np.ndarray, own: np.ndarray, grid: tuple[int, int]) -> np.nda
     return np.clip((inside[0] - np.minimum(inside[1] - 0.5, 0)) / 3, 0, 1) ** 2
 
 
-def _gains(own: np.ndarray, seen: np.ndarray, shown: np.ndarray) -> np.ndarray:
-    """(sources, 3): the factors that bring the colours `seen` in each source to the frame's `own`."""
+def _offsets(own: np.ndarray, seen: np.ndarray, shown: np.ndarray, cells: np.ndarray) -> Iterator[np.ndarray]:
+    """For each source, the smooth offsets at the (h, w, 2) `cells` that bring what is `seen` to the frame's `own`."""
     chosen = np.flatnonzero(own[:, 3] >= DOUBTFUL)
-    chosen = chosen[:: 1 + len(chosen) // 500]
-    ours, theirs = own[chosen, :3].astype(np.float32), seen[:, chosen, :3].astype(np.float32)
-    gains = np.ones((len(seen), 3), np.float32)
+    chosen = chosen[:: 1 + len(chosen) // _MOST_COMPARED]
+    differences = own[chosen] - seen[:, chosen].astype(np.float32)
+    differences[..., 3] = 1
+    usual = np.zeros((len(seen), 1), np.float32)
     for _ in range(3):
-        weights = shown[:, chosen] / (1 + ((theirs[..., 1] * gains[:, 1:2] - ours[:, 1]) / ALIKE) ** 2)
-        gains = (weights @ ours + 50) / ((weights[:, None] @ theirs)[:, 0] + 50)
-    return gains
+        weights = shown[:, chosen] / (1 + ((differences[..., 1] - usual) / ALIKE) ** 2)
+        usual = (weights * differences[..., 1]).sum(1, keepdims=True) / (weights.sum(1, keepdims=True) + 1e-3)
+    # Shepard's interpolation, onto a lattice.
+    points = (cells - cells.min((0, 1))) / _LATTICE
+    width, height = points.max((0, 1)).astype(int) + 2
+    x, y = (
+        np.subtract.outer(np.arange(side, dtype=np.float32), at) ** 2
+        for side, at in zip((width, height), points.reshape(-1, 2)[chosen].T, strict=True)
+    )
+    nearness = 1 / (0.5 + x + y[:, None]).reshape(height * width, -1) ** 2
+    for sums in nearness @ (differences * weights[..., None]):
+        yield remap((sums / (sums[:, 3:] + 1e-4)).reshape(height, width, 4), points).reshape(-1, 4)

@@ -74,8 +74,9 @@ class Remover:
             return frame.tracked.view.full
         references = self._samples.references(frame.tracked, 6, REFERENCES[0])
         plate = mark_objects(frame, self._overlay)
-        needed = mark_effects(frame, plate, suspect(frame, plate, references))
-        plate = mark_margin(frame, needed, 0.0 if quick else _rigid([frame])).copy()
+        suspected = suspect(frame, plate, references)
+        needed = mark_effects(frame, plate, suspected)
+        plate = mark_margin(frame, needed, suspected.limbs, 0.0 if quick else _rigid([frame])).copy()
         self._samples.paint(frame.tracked, plate, quick=quick)
         plate.hole[:] &= widened(needed.hole)
         if guesses := invented or self._invented:
@@ -147,7 +148,7 @@ def _mark(window: _Window) -> _Frame:
         return frame
     nearby = [seen_at(other.suspected.shadows, at) for other, at in _seen_from(window, LINKED) if other.suspected]
     plate = mark_effects(frame.masked, frame.plate, frame.suspected, nearby)
-    return replace(frame, plate=mark_margin(frame.masked, plate, frame.rigid), suspected=None)
+    return replace(frame, plate=mark_margin(frame.masked, plate, frame.suspected.limbs, frame.rigid), suspected=None)
 
 
 def _complete(window: _Window) -> _Frame:
@@ -192,7 +193,7 @@ def _seen_from(window: _Window, distances: Sequence[int]) -> Iterator[tuple[_Fra
     """The frames at the `distances` and at the two ends, each with where this frame's cells lie in it."""
     grid = window[1].plate.hole.shape
     # The flow is smooth, so a few of the cells stand for all.
-    cells = resize(pixel_grid(grid), coarse_shape(grid, 3))
+    cells = resize(pixel_grid(grid), coarse_shape(grid, 4))
     for others, flows in _sides(window):
         for distance, (other, at) in enumerate(zip(others, follow(cells, flows), strict=True), 1):
             if distance in distances or distance == len(others):

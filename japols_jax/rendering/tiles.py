@@ -11,6 +11,8 @@ from japols_jax.geometry.homography import Shape, coarse_shape, resizing, transl
 from japols_jax.imaging.resampling import resample
 from japols_jax.rendering.holes import Region
 
+Layer = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""An image, each node's (x, y) in it, and its weight at each node."""
 _BATCH = 4096
 """Tiles in one warp. OpenCV takes under 32,767 rows."""
 
@@ -39,23 +41,31 @@ class Tiling:
         pixels_from_nodes = translation(columns.start - 0.5, rows.start - 0.5) @ np.diag([self.side, self.side, 1])
         return translation(-left, -top) @ resizing(self.region.size, self.region.grid) @ pixels_from_nodes
 
-    def blend(
-        self,
-        own: np.ndarray,
-        tiles: np.ndarray,
-        corners: np.ndarray,
-        layers: Iterable[tuple[np.ndarray, ...]],
-        kernel: int,
-    ) -> np.ndarray:
-        """The region's `own` pixels, with a weighted sum of warped images in place of the `tiles`.
+    def touching(self, cells: np.ndarray) -> np.ndarray:
+        """bool: the nodes next to any of the region's non-zero `cells`."""
+        return resample(cells * np.uint8(255), self.cells_from_nodes, self.shape) > 0
 
-        `tiles` is (n, 2) rows and columns, and `corners` the (n, 4) numbers of their nodes, in reading order. Each
-        layer is an image, with each node's (x, y) in it and its weight, and a gain for each colour.
+    def in_cells(self, nodes: np.ndarray) -> np.ndarray:
+        """Where on the frame's grid the (h, w) `nodes` lie, which are counted in reading order."""
+        rows, columns = self.region.cells
+        points = np.dstack(np.divmod(nodes, self.shape[1])[::-1]).astype(np.float32)
+        return cv2.transform(points, (translation(columns.start, rows.start) @ self.cells_from_nodes)[:2])
+
+    def blend(
+        self, own: np.ndarray, numbers: np.ndarray, layers: Iterable[Layer], offsets: np.ndarray, kernel: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The region's `own` pixels, with the sum of the `layers` in place of some tiles, and the cells they cover.
+
+        `numbers` has each node's row in the layers and in the colours' `offsets`, or -1. A tile needs all four.
         """
-        side, basis = self.side, _bilinear(self.side)
-        total = np.zeros((len(tiles), side * side * 3), np.float32)
-        for image, positions, weights, gains in layers:
-            shares, spread = weights.take(corners), (basis[..., None] * gains).reshape(4, -1)
+        side, basis, known = self.side, _bilinear(self.side), numbers >= 0
+        whole = known[:-1, :-1] & known[:-1, 1:] & known[1:, :-1] & known[1:, 1:]
+        rows, columns = np.nonzero(whole)
+        corners = numbers[rows[:, None] + (0, 0, 1, 1), columns[:, None] + (0, 1, 0, 1)]
+        total = offsets[corners].reshape(-1, 12) @ np.kron(basis, np.eye(3, dtype=np.float32))
+        spread = basis.repeat(3, 1)
+        for image, positions, weights in layers:
+            shares = weights.take(corners)
             used = np.flatnonzero(shares @ np.ones(4, np.float32))
             for start in range(0, len(used), _BATCH):
                 batch = used[start : start + _BATCH]
@@ -68,16 +78,11 @@ class Tiling:
         height, width = self.region.shape
         picture = cv2.copyMakeBorder(own, 0, -height % side, 0, -width % side, cv2.BORDER_REPLICATE)
         tiled = picture.reshape(len(picture) // side, side, -1, side * 3)
-        tiled[tiles[:, 0], :, tiles[:, 1]] = (total + 0.5).clip(0, 255).reshape(-1, side, side * 3)
-        return picture[:height, :width]
-
-    def covered(self, tiles: np.ndarray) -> np.ndarray:
-        """uint8: 1 on the region's cells that lie wholly within the `tiles`."""
-        present = np.zeros(np.subtract(self.shape, 1), np.uint8)
-        present[tuple(tiles.T)] = 255
+        tiled[rows, :, columns] = (total + 0.5).clip(0, 255).reshape(-1, side, side * 3)
         tiles_from_cells = np.linalg.inv(self.cells_from_nodes @ translation(0.5, 0.5))
-        shape = [span.stop - span.start for span in self.region.cells]
-        return (resample(present, tiles_from_cells, (shape[0], shape[1])) == 255).view(np.uint8)
+        down, across = (span.stop - span.start for span in self.region.cells)
+        covered = resample(whole * np.uint8(255), tiles_from_cells, (down, across)) == 255
+        return picture[:height, :width], covered.view(np.uint8)
 
 
 @cache

@@ -55,7 +55,7 @@ def with_given_mask(frame: Masked, masks: Masks) -> Masked:
     count, pieces, stats, _ = cv2.connectedComponentsWithStats(resize_mask(frame.mask, view.shape) & (1 - near))
     _, given, given_stats, _ = cv2.connectedComponentsWithStats(near)
     areas = np.append(0, given_stats[1:, cv2.CC_STAT_AREA]).astype(np.float32)
-    largest, side = np.zeros(count, np.float32), min(view.shape) // 3 | 1
+    largest, side = np.zeros(count, np.float32), 2 * min(view.shape) // 3 | 1
     np.maximum.at(largest, pieces[pieces > 0], cv2.dilate(areas[given], np.ones((side, side), np.uint8))[pieces > 0])
     unmarked = (stats[:, cv2.CC_STAT_AREA] >= NEIGHBOUR * largest)[pieces] & (pieces > 0)
     return replace(frame, mask=mask, logits=np.full(view.shape, CERTAIN, np.float32), unmarked=unmarked)
