@@ -81,8 +81,8 @@ def run(
     first = read("tracking") if masks is None else checked(read("tracking"), masks)
     replay = None if config.uses_input_size else Replay(SpillFile().put)
     first = replay.record(first) if replay else first
-    # With a stride there is too little flow to fill a second core.
-    learnt = learn(track(ahead(first) if config.foreground.stride > 1 else first), config, weights, progress, masks)
+    # Tracking is serial, and takes longer than the flow beside it, so its thread is spared the reading.
+    learnt = learn(track(ahead(first)), config, weights, progress, masks)
     model, count = learnt.model, len(learnt.poses)
 
     def segment(moving: Iterable[MotionFeatures]) -> Iterator[Segmented]:
