@@ -155,7 +155,9 @@ def gather(value: Any) -> list[Any]:
 
 def agree(value: Any, otherwise: str) -> None:
     """Raise InputError in every process unless all have the same `value`."""
-    if len(set(gather(zlib.crc32(json.dumps(value, default=str).encode())))) > 1:
+    from jax.experimental.multihost_utils import process_allgather
+
+    if len(np.unique(process_allgather(np.uint32(zlib.crc32(json.dumps(value, default=str).encode()))))) > 1:
         raise InputError(f"the processes {otherwise}")
 
 

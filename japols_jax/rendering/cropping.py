@@ -17,6 +17,7 @@ _NOTICED = 0.1
 DISTORTION_COST = 1000.0
 """The same for any change but a shift or a roll."""
 _PENALTY, _STEPS = 200.0, 600
+_MEANS = np.tile(np.eye(2), (4, 1)) / 4
 _INWARDS = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
 
 
@@ -80,6 +81,8 @@ def _stiffness(breaks: np.ndarray, sigma: float) -> np.ndarray:
 
 def _feasible(insets: np.ndarray, most_crop: float) -> np.ndarray:
     """The nearest (n, 8) insets that are not negative, and whose means across and down are at most `most_crop`."""
+    if ((clipped := np.maximum(insets, 0)) @ _MEANS).max() <= most_crop:
+        return clipped
     insets = insets.reshape(-1, 4, 2)
     excess = (np.cumsum(-np.sort(-insets, 1), 1) - 4 * most_crop) / np.arange(1, 5)[:, None]
     return np.maximum(insets - np.maximum(excess.max(1, keepdims=True), 0), 0).reshape(-1, 8)
