@@ -11,7 +11,7 @@ SHADOW, FAINT_SHADOW = 0.17, 0.04
 CHANGE, FAINT_CHANGE = 0.15, 0.08
 DEEP_SHADOW = 0.25
 """A shadow goes on through what is this much darker than even a few references: a slow one lies in most of them."""
-SHADOW_GAP, CHANGE_GAP = 0.1, 0.05
+SHADOW_GAP, CHANGE_GAP = 0.1, 0.025
 """How far from its object an effect may begin, as a share of the frame's shorter side."""
 LARGEST_SHADOW = 6
 """In areas of all the objects. Anything larger is a change of the light."""
@@ -27,7 +27,7 @@ def find_shadows(evidence: Evidence, objects: np.ndarray) -> np.ndarray:
     shadows = _attached(darker, SHADOW, FAINT_SHADOW, objects, round(SHADOW_GAP * side), 3)
     # A shadow may go on up a wall or over a bench, after a gap. Amid clutter, anything would pass for that.
     if shadows.any() and _clutter(darker) < FAINT_SHADOW / 2:
-        shadows |= _attached(darker, SHADOW, FAINT_SHADOW, objects | shadows, round(CHANGE_GAP * side), 12)
+        shadows |= _attached(darker, SHADOW, FAINT_SHADOW, objects | shadows, round(SHADOW_GAP * side / 2), 12)
     return shadows
 
 
@@ -58,12 +58,12 @@ def find_limbs(evidence: Evidence, objects: np.ndarray) -> np.ndarray:
     return limbs
 
 
-def find_changes(evidence: Evidence, objects: np.ndarray, limbs: np.ndarray) -> np.ndarray:
-    """uint8: 1 on the `objects`' blur and reflections, and on the whole of their missed `limbs`."""
+def find_changes(evidence: Evidence, objects: np.ndarray, limbs: np.ndarray, *, whole: bool) -> np.ndarray:
+    """uint8: 1 on the `objects`' blur and reflections, and on their missed parts, unless their mask is `whole`."""
     unlike, side = evidence.unlike, min(objects.shape)
     # Blur lies close to an object, and its reflection lies below it. Where nothing else differs, a part that the mask
     # dropped can be told further off.
-    gap = round((CHANGE_GAP if _clutter(unlike) else SHADOW_GAP) * side)
+    gap = round((CHANGE_GAP if whole or _clutter(unlike) else SHADOW_GAP) * side)
     zone = widened(objects, gap) | widened(limbs, 4)
     for left, top, width, height, _ in cv2.connectedComponentsWithStats(objects)[2][1:].tolist():
         zone[top + height : top + 2 * height, left : left + width] = 1

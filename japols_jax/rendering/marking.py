@@ -57,7 +57,9 @@ def mark_effects(frame: Masked, plate: Plate, suspected: Suspected, nearby: Sequ
     evidence, staying, shadows, limbs = suspected
     objects = plate.hole | staying
     effects = extend_shadows(evidence, objects, shadows, reduce(np.bitwise_or, nearby, shadows))
-    effects = leaving = (effects | find_changes(evidence, objects, limbs)) & (1 - staying)
+    effects = leaving = (effects | find_changes(evidence, objects, limbs, whole=frame.unmarked is not None)) & (
+        1 - staying
+    )
     if staying.any():
         distances = [cv2.distanceTransform(1 - cells, cv2.DIST_L2, 3) for cells in (plate.hole, staying)]
         leaving = effects & (distances[0] < distances[1]) & plate.hole.any()
