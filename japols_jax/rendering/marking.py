@@ -75,8 +75,7 @@ def mark_margin(frame: Masked, plate: Plate, limbs: np.ndarray, rigid: float) ->
     """
     hole, cells = plate.hole, plate.cells.copy()
     if frame.unmarked is None:
-        side, objects = 3 + round(2 * rigid), on_grid(frame.mask, hole.shape) | (limbs & hole)
-        margin = cv2.dilate(objects, np.ones((side + BELOW + 2, 2 * side + 1), np.uint8), anchor=(side, BELOW + 1))
+        margin = _margin(on_grid(frame.mask, hole.shape) | (limbs & hole), 3 + round(2 * rigid))
         hole = hole | (margin & shows(cells))
     # A source fades in from its holes, so that no seam shows between sources whose light differs.
     away = cv2.distanceTransform(1 - (hole | (1 - shows(cells))), cv2.DIST_C, 3)
@@ -90,6 +89,15 @@ def with_kept(frame: Masked, plate: Plate) -> np.ndarray:
     for kept in frame.kept:
         result[kept.slices][kept.mask] = frame.tracked.view.full[kept.slices][kept.mask]
     return result
+
+
+def _margin(objects: np.ndarray, side: int) -> np.ndarray:
+    """The `objects` grown by `side` cells, further below, and at their lower ends also sideways, for the toes."""
+    margin = cv2.dilate(objects, np.ones((side + BELOW + 2, 2 * side + 1), np.uint8), anchor=(side, BELOW + 1))
+    under = np.ones((BELOW, 5), np.uint8)
+    under[0] = 0
+    ends = (objects > cv2.dilate(objects, under, anchor=(2, 0))).view(np.uint8)
+    return margin | cv2.dilate(ends, np.ones((BELOW + 1, 2 * BELOW + 1), np.uint8), anchor=(BELOW, BELOW - 2))
 
 
 def _kept(frame: Masked, grid: Shape) -> np.ndarray:
