@@ -103,11 +103,12 @@ def another_day(rng, clip: LayeredClip, frame, cover, background, trust) -> None
 
 
 def pixel_costs(truth: np.ndarray) -> np.ndarray:
-    """Each pixel's weight in the loss: more on a small mover, which would otherwise cost nothing to miss."""
+    """Each pixel's weight in the loss: more on a small mover or a thin limb, which would cost nothing to miss."""
     _, labels, stats, _ = cv2.connectedComponentsWithStats(truth.view(np.uint8))
     costs = np.sqrt(60 / stats[:, cv2.CC_STAT_AREA].clip(1)).clip(1, 4)
     costs[0] = 1
-    return (UNIT * costs).astype(np.uint8)[labels]
+    thin = cv2.morphologyEx(truth.view(np.uint8), cv2.MORPH_TOPHAT, np.ones((5, 5), np.uint8))
+    return np.maximum((UNIT * costs).astype(np.uint8)[labels], 2 * UNIT * thin)
 
 
 def render_examples(folder: Path, seeds: range, mix: Sequence[Kind], photos, workers: int = 1) -> Examples:

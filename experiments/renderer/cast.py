@@ -188,8 +188,8 @@ def roadside(rng: Generator, wardrobe: Wardrobe, stage: Stage, take: Take) -> li
     tracks = []
     for _ in range(rng.integers(4, 24)):
         maker = list(_PROPS)[rng.integers(len(_PROPS))] if rng.random() < 0.5 else rng.choice([props.tree, props.bush])
-        nearness = log_uniform(rng, stage.nearness(stage.base), 0.8)
-        across = rng.choice([-1, 1]) * stage.shape[1] * rng.uniform(0.5, 2) * nearness
+        nearness = log_uniform(rng, stage.nearness(stage.base), rng.choice([0.25, 0.8]))
+        across = rng.choice([-1, 1]) * stage.shape[1] * rng.uniform(0.5, 3.5) * nearness
         spot = np.array([across, stage.horizon + nearness * (stage.feet - stage.horizon)])
         height = stage.shape[0] * log_uniform(rng, *_PROPS[maker]) * np.clip(1.5 * nearness, 0.15, 0.8)
         track = parked(rng, stage, Body(maker, maker(rng, wardrobe), height), spot, len(take.parallax))

@@ -130,7 +130,7 @@ class _Set:
         bare = crowd > 0 and rng.random() < 0.12
         member = log_uniform(rng, 0.0001 if rng.random() < 0.5 else 0.08 / crowd, 0.3 / crowd) if crowd > 6 else None
         herd = int(rng.integers(2**31)) if crowd > 3 and rng.random() < 0.6 else None
-        driving = crowd <= 6 and not (wet or bare) and rng.random() < 0.13
+        driving = crowd <= 6 and not (wet or bare) and rng.random() < 0.17
 
         def body(leading: bool) -> cast.Body:
             share = member * log_uniform(rng, 0.4, 2) if member else _share(rng, leading and not driving)
@@ -165,8 +165,9 @@ class _Set:
                 tracks += cast.seen_from_above(rng, wardrobe, stage, take)
 
         self.players = [_Player(rng, track, stage, take, shores) for track in tracks]
-        self.scenery, self.ripples = Scenery(rng, stage, take, tones, photos, bare), None
-        if driving or (not bare and rng.random() < 0.15):
+        paved = rng.random() < (0.75 if driving else 0.08)
+        self.scenery, self.ripples = Scenery(rng, stage, take, tones, photos, bare, paved), None
+        if driving or paved or (not bare and rng.random() < 0.1):
             nuisances.mark_lanes(rng, self.scenery, 0 if driving else rng.normal(0, shape[1]))
         if wet:
             nuisances.flood(rng, self.scenery, shores)

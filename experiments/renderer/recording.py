@@ -100,7 +100,7 @@ class Camcorder:
     def compress(self, frames: np.ndarray) -> None:
         """Encode and decode the clip, in place."""
         if self.codec == "h264" and not (frames.shape[1] % 2 or frames.shape[2] % 2):
-            compress(frames, round(14 + 14 * self.loss), "veryfast")
+            compress(frames, round(14 + 19 * self.loss), "veryfast")
         elif self.codec == "jpeg":
             for frame in frames:
                 packed = cv2.imencode(".jpg", frame[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, int(95 - 55 * self.loss)))

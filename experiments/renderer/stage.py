@@ -135,11 +135,14 @@ def random_take(rng: Generator, stage: Stage, frames: int, subject: np.ndarray |
 
 
 def drive(rng: Generator, stage: Stage, frames: int) -> Take:
-    """A camera that goes straight ahead and shakes a little."""
+    """A camera that goes ahead, drifts in its lane and shakes a little."""
     forward = 0.2 - log_uniform(rng, 0.015, 0.11) * np.sqrt(24 / frames) * (np.arange(frames) - frames // 2 + 8)
     shake = log_uniform(rng, 0.05, 1.5) * np.stack([wander(rng, frames, 8) for _ in range(2)], -1)
+    shake[:, 0] += log_uniform(rng, 1, 25) * wander(rng, frames, 200)
     views = [lens(stage.shape, 1) @ translation(*offset) for offset in shake]
-    return Take(forward[:, None] * (rng.normal(0, 0.05 * stage.shape[1]), stage.horizon, 1), np.array(views))
+    parallax = forward[:, None] * (rng.normal(0, 0.02 * stage.shape[1]), stage.horizon, 1)
+    parallax[:, 0] += log_uniform(rng, 2, 30) * wander(rng, frames, 100)
+    return Take(parallax, np.array(views))
 
 
 def photograph(rng: Generator, shape: Shape, photos: Sequence[np.ndarray]) -> np.ndarray:
@@ -187,8 +190,9 @@ class Scenery:
         tones: Sequence[np.ndarray],
         photos: Sequence[np.ndarray],
         bare: bool,
+        paved: bool,
     ) -> None:
-        """`bare` scenery is next to featureless, like sky, snow or a wall."""
+        """`bare` scenery is next to featureless, like sky, snow or a wall. If it is `paved`, the ground is."""
         self.stage = stage
         backdrop = np.array([0, 0, stage.nearness(stage.base)])
         self.stage_from_frame = [np.linalg.inv(take.project(np.eye(3), plane)) for plane in (backdrop, stage.ground)]
@@ -202,7 +206,8 @@ class Scenery:
         if split:
             parts.append(self._backdrop(rng, (max(split, 8), width), tones[0], photos, bare)[-split:])
         if split < len(self.rows):
-            flat = _patchwork(rng, (max(len(self.rows) - split, 8), width), tones[1], photos, 1 if bare else 0.25)
+            size = max(len(self.rows) - split, 8), width
+            flat = _patchwork(rng, size, tones[1], photos, 1 if bare or paved else 0.25)
             parts.append(self._foreshortened(rng, flat, self.rows[split:]))
         self.canvas = opaque(np.concatenate(parts))
 

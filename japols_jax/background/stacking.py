@@ -84,7 +84,7 @@ def _vetted(weights: np.ndarray, smalls: list[np.ndarray]) -> np.ndarray:
         for one, other in ((i, j), (j, i)):
             agreeing[one] += alike
             like_a_sure_one[one] |= alike & sure[other]
-    outvoted = sure & (agreeing == 0) & (agreeing.max(0) >= 2) & ~like_a_sure_one.any(0)
+    outvoted = (weights > RESTING_WEIGHT) & (agreeing == 0) & (agreeing.max(0) >= 2) & ~like_a_sure_one.any(0)
     return np.where(
         outvoted, np.float32(0.85 * RESTING_WEIGHT), np.maximum(weights, like_a_sure_one * np.float32(0.86))
     )
