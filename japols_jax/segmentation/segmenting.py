@@ -95,7 +95,7 @@ def pack(
             motion = motion * cv2.erode(cells.view(np.uint8), None, iterations=2).view(np.int8)[..., None]
         chart_from_frame = (chart_from_scene @ frame.tracked.pose.in_chart).astype(np.float32)
         contrast = np.float32(contrast_gain(view.grey, view.usable))
-        rows.append((view.colour, chart_from_frame, motion, cells, contrast, new_footage))
+        rows.append((view.colour, chart_from_frame, motion, cells, contrast, new_footage, frame.tracked.pose.planar))
     return Frames._make(map(np.stack, zip(*rows, *rows[-1:] * (batch - len(rows)), strict=True))), masks
 
 

@@ -36,6 +36,8 @@ class Frames(NamedTuple):
     """(n,) float32: each frame's `contrast_gain`."""
     new_footage: Array
     """(n,) bool: true unless the model was learnt from this very clip."""
+    planar: Array | bool = True
+    """(n,) bool: false where no homography fits the scene."""
 
 
 @StoredJit
@@ -45,7 +47,9 @@ def foreground_logits(weights: Weights, chart: ChartArrays, frames: Frames, conf
     if config.foreground.method == "threshold":
         logits = _thresholded(frames.colour, predictions, config.foreground.threshold)
     else:
-        logits = network_logits(weights, frames, predictions)
+        # A background that cannot be aligned differs wherever there is parallax, so motion alone must decide.
+        noise, trust = (part * jnp.reshape(frames.planar, (-1, 1, 1)) for part in predictions[1:])
+        logits = network_logits(weights, frames, Prediction(predictions.background, noise, trust))
     return jnp.clip(logits, -CERTAIN, CERTAIN), predictions
 
 
