@@ -70,3 +70,11 @@ def test_what_calls_lapack_or_is_being_traced_is_not_stored(folder):
     np.testing.assert_allclose(StoredJit(eigenvalues)(np.diag([2.0, 1.0])), [1, 2])
     assert jax.grad(lambda value: StoredJit(scaled)(value, JointConfig(levels=3))["scaled"])(1.0) == 3
     assert not list(folder.iterdir())
+
+
+def test_an_unused_argument_may_change_its_shape(folder):
+    def first(values, unused):
+        return values + 1
+
+    for size in 1, 2:
+        assert StoredJit(first)(np.float32(2), np.zeros(size, bool)) == 3

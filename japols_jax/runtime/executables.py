@@ -67,7 +67,7 @@ class StoredJit:
         lowered = self.lower(*arguments)
         if "custom_call" in (text := lowered.as_text()):
             return lowered.compile()  # What it calls, LAPACK or Python, is made ready only by lowering.
-        path = folder / f"{self._name}-{_digest(text, lowered.in_tree, lowered.out_tree)}.executable"
+        path = folder / f"{self._name}-{_digest(text, lowered.in_avals, lowered.out_tree)}.executable"
         try:
             program = _load(path)
         except _UNREADABLE:

@@ -16,6 +16,7 @@ from japols_jax.imaging.resampling import resize
 from japols_jax.imaging.views import View
 from japols_jax.model import OVERRULED, Sample
 from japols_jax.motion.features import MotionFeatures, moving_share
+from japols_jax.segmentation.agreement import without_explained
 from japols_jax.segmentation.network import Weights
 from japols_jax.segmentation.step import CERTAIN, Frames, foreground_logits, network_logits
 from japols_jax.streams import Store, in_memory
@@ -62,10 +63,13 @@ def segment(
     frames = [_refined(frame, chart.image, config) for frame in frames]
     packed, usable = pack(frames, chart.chart_from_scene, overlay, new_footage, batch)
     logits, predictions = jax.device_get(foreground_logits(weights, chart.arrays, packed, config))
-    return [
-        Segmented(frame, np.where(mask, logits[row], -CERTAIN), Prediction(*(part[row] for part in predictions)))
-        for row, (frame, mask) in enumerate(zip(frames, usable, strict=True))
-    ]
+    results = []
+    for row, (frame, mask) in enumerate(zip(frames, usable, strict=True)):
+        own, prediction = np.where(mask, logits[row], -CERTAIN), Prediction(*(part[row] for part in predictions))
+        if config.foreground.method == "network":
+            own = without_explained(own, frame, prediction, float(packed.contrast[row]))
+        results.append(Segmented(frame, own, prediction))
+    return results
 
 
 def _refined(frame: MotionFeatures, image: ChartImage | None, config: Config) -> MotionFeatures:
