@@ -101,9 +101,15 @@ def _confirmed(
     if np.linalg.norm(np.subtract(*velocities)) > 0.6 + 0.15 * np.linalg.norm(np.add(*velocities)):
         return None
 
+    # A mover with light and dark parts falls into pieces, since the difference passes through zero between them.
+    gap = np.ones((int(zoom) | 1,) * 2, np.uint8)
+    pieces = cv2.connectedComponents(cv2.morphologyEx((labels > 0).view(np.uint8), cv2.MORPH_CLOSE, gap))[1]
+    body = pieces == pieces[seed[1], seed[0]]
+    body = body if max(cv2.boundingRect(body.view(np.uint8))[2:]) <= 3 * SPOT * zoom else labels == label
+    left, top, width, height = cv2.boundingRect(body.view(np.uint8))
     full_from_patch = full_from_small @ small_from_patch
-    ends = transform_points(full_from_patch, corner + np.array([[0.0, 0], [width + 1, height + 1]]))
+    ends = transform_points(full_from_patch, np.array([[left - 1.0, top - 1], [left + width, top + height]]))
     low, high = np.rint(np.add(ends, [[0], [1]])).astype(int).clip(0, view.full.shape[1::-1])
     shape = high[1] - low[1], high[0] - low[0]
-    mask = resample((labels == label) * np.uint8(255), np.linalg.solve(full_from_patch, translation(*low)), shape)
+    mask = resample(body * np.uint8(255), np.linalg.solve(full_from_patch, translation(*low)), shape)
     return SmallMover((slice(low[1], high[1]), slice(low[0], high[0])), mask > 127)
