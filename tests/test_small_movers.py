@@ -42,3 +42,14 @@ def test_a_dot_under_two_working_pixels_wide_is_one_object_throughout(velocity):
 def test_a_light_that_blinks_in_one_place_is_no_mover():
     frames, _ = pan_with(lambda picture, i: dot(picture, 600, 320) if i % 10 < 3 else (600, 320))
     assert not any(result.mask.any() for result in run(frames, backgrounds=False)[1])
+
+
+def test_a_mover_with_a_light_and_a_dark_half_is_marked_whole():
+    def van(picture, index):
+        x, y = 600 + 7 * index, 320
+        picture[y - 3 : y - 1, x : x + 6], picture[y : y + 2, x : x + 6] = 225, 0
+        return x + 3, y
+
+    frames, places = pan_with(van)
+    masks = (result.mask for result in run(frames, backgrounds=False)[1])
+    assert np.mean([mask[y - 2, x] & mask[y, x] for mask, (y, x) in zip(masks, places, strict=True)]) >= 0.9
