@@ -31,12 +31,12 @@ LARGE, SMALL = Kind((240, 376), 0.1), Kind((156, 248), 0.6)
 
 
 class Recipe(NamedTuple):
-    clips: int = 6000
+    clips: int = 1100
     steps: int = 20000
     mix: Sequence[Kind] = (LARGE, LARGE, LARGE, SMALL, SMALL)
     """The proportions of the clips, and of a batch."""
-    repeats: int = 8
-    """A batch is the `mix` this many times."""
+    repeats: int = 1
+    """A batch is the `mix` this many times. An accelerator wants more than a CPU."""
     rate: float = 5e-3
     weight_decay: float = 0.05
     dropout: float = 0.1
@@ -119,19 +119,20 @@ def loss(recipe: Recipe, weights, batch) -> jax.Array:
     return jnp.concatenate(losses).mean()
 
 
-def train_masks(out: Path, photos, recipe: Recipe, workers: int = 1) -> Trained:
+def train_masks(out: Path, photos, recipe: Recipe, workers: int = 1, start: Path | None = None) -> Trained:
+    """From the weights in the file `start`, or else from scratch."""
     first = recipe.seed * 10**6
     examples = render_examples(out / "examples", range(first, first + recipe.clips), recipe.mix, photos, workers)
     peak, warm_up = recipe.rate, min(100, recipe.steps // 30 + 1)
     ramps = [optax.linear_schedule(0, peak, warm_up), optax.linear_schedule(peak, 0, recipe.steps - warm_up)]
     muon = optax.contrib.muon(optax.join_schedules(ramps, [warm_up]), weight_decay=recipe.weight_decay)
     trained = train(
-        initial_weights(recipe.seed),
+        network.read_weights(start) if start else initial_weights(recipe.seed),
         partial(loss, recipe),
         optax.chain(optax.clip_by_global_norm(1.0), muon),
         partial(batch_at, examples, recipe),
         recipe.steps,
-        checkpoint=Checkpoint(out / "checkpoint.npz", recipe._asdict(), 1000),
+        checkpoint=Checkpoint(out / "checkpoint.npz", recipe._asdict() | {"start": str(start)}, 500),
         progress=tqdm,
     )
     np.savez(out / "weights.npz", **{name: array.astype(np.float16) for name, array in trained.params.items()})
@@ -140,8 +141,8 @@ def train_masks(out: Path, photos, recipe: Recipe, workers: int = 1) -> Trained:
 
 def main(_) -> None:
     photos = [photo for folder in PHOTOS.value for photo in read_photos(Path(folder))]
-    recipe = Recipe(CLIPS.value, STEPS.value, seed=SEED.value)
-    trained = train_masks(Path(OUT.value), photos, recipe, CORES)
+    recipe = Recipe(CLIPS.value, STEPS.value, repeats=REPEATS.value, rate=RATE.value, seed=SEED.value)
+    trained = train_masks(Path(OUT.value), photos, recipe, CORES, START.value and Path(START.value))
     print(f"loss {trained.losses[-200:].mean():.3f}; wrote {Path(OUT.value, 'weights.npz')}")
 
 
@@ -150,5 +151,8 @@ if __name__ == "__main__":
     PHOTOS = flags.DEFINE_multi_string("photos", [], "A folder of photographs to cut scenery and textures from.")
     CLIPS = flags.DEFINE_integer("clips", Recipe().clips, "Clips to render.")
     STEPS = flags.DEFINE_integer("steps", Recipe().steps, "Updates of the weights.")
+    REPEATS = flags.DEFINE_integer("repeats", Recipe().repeats, "A batch has five times this many frames.")
+    RATE = flags.DEFINE_float("rate", Recipe().rate, "The peak learning rate.")
+    START = flags.DEFINE_string("start", None, "Weights to go on from.")
     SEED = flags.DEFINE_integer("seed", 0, "Seeds the clips, the weights and the batches.")
     app.run(main)

@@ -4,6 +4,7 @@ It is plain JAX over a dictionary of matrices, because importing Flax would slow
 """
 
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any
 
 import jax.numpy as jnp
@@ -25,7 +26,11 @@ _PIXELS = CELL * CELL
 
 
 def shipped_weights() -> Weights:
-    with (files(__package__) / "weights.npz").open("rb") as file:
+    return read_weights(files(__package__) / "weights.npz")
+
+
+def read_weights(path: Traversable) -> Weights:
+    with path.open("rb") as file:
         return {name: array.astype(np.float32) for name, array in np.load(file).items()}
 
 
