@@ -13,11 +13,15 @@ from japols_jax.tracking.poses import FramePose, Tracked
 POST, CAR = np.s_[16:80, 12:24], np.s_[40:64, 80:120]
 
 
-@pytest.mark.parametrize("case", ["plain", "post moves", "post unseen", "camera unmeasured", "scenery differs"])
+@pytest.mark.parametrize(
+    "case", ["plain", "post moves", "post faint", "post unseen", "camera unmeasured", "scenery differs"]
+)
 def test_a_post_is_cleared_only_if_all_the_evidence_says_that_it_is_scenery(case):
     background = np.full((96, 160, 3), 200 if case == "scenery differs" else 120, np.uint8)
     picture, logits = np.full_like(background, 120), np.full((96, 160), -5, np.float32)
     picture[POST] = background[POST] = picture[CAR] = 20
+    if case == "post faint":
+        picture[POST] = background[POST] = 105
     logits[POST] = logits[CAR] = 3
     motion, trust = np.zeros((24, 40, features.CHANNELS), np.int8), np.full((24, 40), 200, np.uint8)
     motion[4:20, 3:6, [features.CARRIED_FORWARDS, features.CARRIED_BACKWARDS]] = 127 * (case == "post moves")

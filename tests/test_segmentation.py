@@ -19,7 +19,7 @@ from japols_jax.imaging.views import views
 from japols_jax.metrics import count, mask_scores
 from japols_jax.motion.measuring import measure_motion, recall_motion
 from japols_jax.segmentation import masks
-from japols_jax.segmentation.convolution import convolve
+from japols_jax.segmentation.convolution import _plain, convolve
 from japols_jax.segmentation.evidence import by_cell, by_pixel, colour_log_likelihood_ratio
 from japols_jax.segmentation.network import shipped_weights
 from japols_jax.segmentation.segmenting import OpenChart, pack, segment
@@ -129,5 +129,5 @@ def test_the_convolutions_own_gradient_is_that_of_xla():
     def gradients(function):
         return jax.jit(jax.grad(lambda *arguments: (function(*arguments) ** 2).sum(), (0, 1)))(x, kernel)
 
-    for ours, theirs in zip(gradients(convolve), gradients(convolve.fun), strict=True):
+    for ours, theirs in zip(gradients(convolve), gradients(_plain), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)

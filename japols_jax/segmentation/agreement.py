@@ -13,6 +13,8 @@ from japols_jax.motion.features import MotionFeatures, moving_share
 
 UNLIKE = 18
 """Grey levels, at an ordinary contrast, by which a cell differs from the background."""
+BOLD = 30.0
+"""The mean range of grey round a region's cells, below which it is left alone."""
 EXPLAINED = 0.8
 """The share of a region's cells that must be still and like the background."""
 
@@ -27,6 +29,9 @@ def without_explained(logits: np.ndarray, frame: MotionFeatures, prediction: Pre
     alike &= ~marked | (moving_share(frame.channels) < 0.5)
     _, labels = cv2.connectedComponents(marked.view(np.uint8), ltype=cv2.CV_16U)
     explained = np.bincount(labels.ravel(), alike.ravel()) > EXPLAINED * np.bincount(labels.ravel())
+    # A faint mover, as in fog, differs little however it moves.
+    edges = cv2.morphologyEx(cv2.cvtColor(own, cv2.COLOR_RGB2GRAY), cv2.MORPH_GRADIENT, None)
+    explained[1:] &= np.bincount(labels.ravel(), edges.ravel() - BOLD)[1:] > 0
     if not (explained[0] and explained[1:].any()):
         return logits
     cleared, kept = (cv2.dilate((marked & flags[labels]).view(np.uint8), None) for flags in (explained, ~explained))
