@@ -81,8 +81,8 @@ def imported(folder):
 
 
 def test_the_declared_dependencies_are_those_that_are_imported():
-    # It is named only to rule out a release.
-    plain = declared("install_requires", "options") - {"ml-dtypes"}
+    # One is named only to rule out a release, and tifffile imports the other.
+    plain = declared("install_requires", "options") - {"ml-dtypes", "imagecodecs"}
     assert imported("japols_jax") == plain | declared("pretrained")
     assert imported("experiments") - plain == declared("peers")
     assert imported("tests") <= plain | declared("test")

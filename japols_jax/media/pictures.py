@@ -1,12 +1,9 @@
 """The pictures that are made of a frame and its mask, and their bytes as image files."""
 
-import struct
-import zlib
 from pathlib import Path
 
 import cv2
 import numpy as np
-from imagecodecs import zlibng_encode
 
 RIM = 1 / 160
 """As a share of the frame's shorter side: 3 pixels at 480p."""
@@ -14,24 +11,11 @@ RIM = 1 / 160
 
 def encoded(image: np.ndarray, suffix: str) -> bytes:
     """An RGB, grey or boolean image as a `.png` or `.jpg` file. True becomes 255."""
-    if image.dtype == bool and suffix == ".png":
-        return _mask_png(image)
     pixels = image * np.uint8(255) if image.dtype == bool else image
     pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.ndim == 3 else pixels
-    options = [cv2.IMWRITE_JPEG_QUALITY, 82] if suffix == ".jpg" else []
+    png = [cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE] if image.dtype == bool else []
+    options = [cv2.IMWRITE_JPEG_QUALITY, 82] if suffix == ".jpg" else png
     return cv2.imencode(suffix, pixels, options)[1].tobytes()
-
-
-def _mask_png(mask: np.ndarray) -> bytes:
-    """zlib-ng packs long runs five times as fast as the zlib in OpenCV's encoder."""
-
-    def chunk(body: bytes) -> bytes:
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    # Each row starts with its filter, which is none.
-    rows = cv2.copyMakeBorder(mask.view(np.uint8) * np.uint8(255), 0, 0, 1, 0, cv2.BORDER_CONSTANT)
-    header = b"IHDR" + struct.pack(">II5B", *mask.shape[::-1], 8, 0, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, b"IDAT" + zlibng_encode(rows, level=2), b"IEND")))
 
 
 def write_png(path: Path, image: np.ndarray) -> None:
