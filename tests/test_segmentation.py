@@ -22,6 +22,7 @@ from japols_jax.segmentation import masks
 from japols_jax.segmentation.convolution import _plain, convolve
 from japols_jax.segmentation.evidence import by_cell, by_pixel, colour_log_likelihood_ratio
 from japols_jax.segmentation.network import shipped_weights
+from japols_jax.segmentation.outline import with_fitted_outline
 from japols_jax.segmentation.segmenting import OpenChart, pack, segment
 from japols_jax.segmentation.step import foreground_logits, predict_backgrounds
 from japols_jax.tracking.poses import Tracked
@@ -131,3 +132,15 @@ def test_the_convolutions_own_gradient_is_that_of_xla():
 
     for ours, theirs in zip(gradients(convolve), gradients(_plain), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("error", [-1, 1])
+def test_an_outline_that_is_a_pixel_off_moves_to_the_objects_edge(error):
+    background, truth = np.full((40, 60, 3), 60, np.uint8), np.zeros((40, 60), bool)
+    truth[10:30, 20:40] = True
+    frame = np.where(truth[..., None], np.uint8(220), background)
+    rows, columns = np.indices(truth.shape)
+    logits = np.clip(2 * (10 + error - np.maximum(abs(rows - 19.5), abs(columns - 29.5))), -6, 6).astype(np.float32)
+    assert ((logits > 0) != truth).sum() > 70
+    np.testing.assert_array_equal(with_fitted_outline(logits, frame, background) > 0, truth)
+    np.testing.assert_array_equal(with_fitted_outline(logits, frame, frame), logits)

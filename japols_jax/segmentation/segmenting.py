@@ -18,6 +18,7 @@ from japols_jax.model import OVERRULED, Sample
 from japols_jax.motion.features import MotionFeatures, moving_share
 from japols_jax.segmentation.agreement import without_explained
 from japols_jax.segmentation.network import Weights
+from japols_jax.segmentation.outline import with_fitted_outline
 from japols_jax.segmentation.step import CERTAIN, Frames, foreground_logits, network_logits
 from japols_jax.streams import Store, in_memory
 from japols_jax.tracking.overlays import shown
@@ -68,6 +69,8 @@ def segment(
         own, prediction = np.where(mask, logits[row], -CERTAIN), Prediction(*(part[row] for part in predictions))
         if config.foreground.method == "network":
             own = without_explained(own, frame, prediction, float(packed.contrast[row]))
+            if config.foreground.snap_edges and prediction.trust.any():
+                own = with_fitted_outline(own, frame.tracked.view.colour, np.asarray(prediction.background))
         results.append(Segmented(frame, own, prediction))
     return results
 
