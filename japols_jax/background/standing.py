@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from japols_jax.imaging.contrast import colour_distance
 from japols_jax.motion.pauses import LONGEST_PAUSE
 
 UNLIKE = 18
@@ -19,7 +20,7 @@ def standing(smalls: np.ndarray, sure: np.ndarray, times: np.ndarray) -> np.ndar
     """
     found, cells = np.zeros_like(sure), np.indices(sure.shape[1:])
     first, last = (smalls[ends, *cells] for ends in (sure.argmax(0), len(sure) - 1 - sure[::-1].argmax(0)))
-    changed = (_distance(first, last) > UNLIKE) & sure.any(0)
+    changed = (colour_distance(first, last) > UNLIKE) & sure.any(0)
     changed = cv2.morphologyEx(cv2.morphologyEx(changed.view(np.uint8), cv2.MORPH_CLOSE, None), cv2.MORPH_OPEN, None)
     _, labels, boxes, _ = cv2.connectedComponentsWithStats(changed)
     for label in np.flatnonzero(boxes[1:, cv2.CC_STAT_AREA] >= FEWEST_CELLS) + 1:
@@ -31,17 +32,12 @@ def standing(smalls: np.ndarray, sure: np.ndarray, times: np.ndarray) -> np.ndar
             continue
         thing, behind = (first[box], last[box]) if share > 0.5 else (last[box], first[box])
         views = smalls[:, *box]
-        like_thing = np.array([_distance(view, thing) < _distance(view, behind) / 2 for view in views])
+        like_thing = np.array([colour_distance(view, thing) < colour_distance(view, behind) / 2 for view in views])
         present = np.flatnonzero(like_thing[:, blob].mean(1) > 0.6)
         # What few samples show is trimmed from the model anyway, and parallax would pass for it.
         if len(present) >= max(3, len(smalls) / 4) and np.ptp(times[present]) < LONGEST_PAUSE:
             found[present, *box] |= cv2.dilate(blob.view(np.uint8), None).view(bool)
     return found
-
-
-def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    red, green, blue = cv2.split(cv2.absdiff(first, second))
-    return np.maximum(np.maximum(red, green), blue)
 
 
 def _outline_share(first: np.ndarray, last: np.ndarray, blob: np.ndarray) -> float:

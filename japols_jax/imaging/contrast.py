@@ -18,3 +18,9 @@ def contrast_gain(grey: np.ndarray, usable: np.ndarray | None = None) -> float:
     """The factor, from 1 to 4, that brings a dim or hazy picture to an ordinary contrast."""
     deviation = cv2.meanStdDev(grey, mask=usable)[1].item()
     return _ORDINARY_CONTRAST / min(max(deviation, _ORDINARY_CONTRAST / 4), _ORDINARY_CONTRAST)
+
+
+def colour_distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Between two (h, w, 3) uint8 images: each pixel's greatest difference in any channel."""
+    red, green, blue = cv2.split(cv2.absdiff(first, second))
+    return np.maximum(np.maximum(red, green), blue)

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from japols_jax.geometry.boxes import cover, grown
+from japols_jax.imaging.contrast import colour_distance
 
 WINDOW = 9
 CLEAR = 50.0
@@ -19,7 +20,7 @@ def with_fitted_outline(logits: np.ndarray, frame: np.ndarray, background: np.nd
     for box in cover((logits > 0).view(np.uint8), _SPARE):
         near, exact = grown(box, WINDOW), grown(box, WINDOW // 2)
         own = logits[near]
-        difference = np.maximum.reduce(cv2.split(cv2.absdiff(frame[near], background[near]))).astype(np.float32)
+        difference = colour_distance(frame[near], background[near]).astype(np.float32)
         on, off = (_local_mean(difference, side.astype(np.float32)) for side in (own > 0, own < -3))
         excess = np.maximum(on - 3 * off, 0) ** 2
         coverage = (difference - off) / np.maximum(on - off, 1)
